@@ -1,0 +1,6 @@
+"""`python -m captionplan`."""
+
+from captionplan.cli.app import main
+
+if __name__ == "__main__":
+    main()

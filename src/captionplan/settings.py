@@ -1,0 +1,25 @@
+"""Bounds on the numbers in a recipe. They are declared beside each setting, and checked on loading."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import field, fields, is_dataclass
+from typing import Any, TypeVar
+
+Number = TypeVar("Number", int, float)
+
+
+def bounded(default: Number, low: float, high: float = math.inf) -> Number:
+    """A dataclass field whose value must be finite and lie in [low, high]."""
+    return field(default=default, metadata={"bounds": (low, high)})
+
+
+def out_of_bounds(settings: Any, prefix: str = "") -> Iterator[str]:
+    for setting in fields(settings):
+        key, value = prefix + setting.name, getattr(settings, setting.name)
+        if is_dataclass(value):
+            yield from out_of_bounds(value, f"{key}.")
+        elif "bounds" in setting.metadata:
+            low, high = setting.metadata["bounds"]
+            if not (low <= value <= high and math.isfinite(value)):
+                allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+                yield f"{key} must be {allowed}, not {value}"
