@@ -1,0 +1,98 @@
+"""The tensors that models read.
+
+Shapes: B images, N regions (padded), S captions in the batch, T words (padded), M mentions (padded).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captionplan.data.image import NO_LABEL, FeatureKind, ImageFeatures, confidence, confidence_ranks
+
+NO_REGION = -1
+
+
+class Scaling(NamedTuple):
+    """Feature means and spreads on the training split. A checkpoint keeps the ones it was trained with."""
+
+    mean: Tensor  # [W]
+    spread: Tensor  # [W]
+    global_mean: Tensor  # [G]
+    global_spread: Tensor  # [G]
+
+    @classmethod
+    def measure(cls, images: Sequence[ImageFeatures]) -> Self:
+        def moments(rows: np.ndarray) -> tuple[Tensor, Tensor]:
+            spread, mean = torch.std_mean(torch.from_numpy(rows).float(), dim=0, correction=0)
+            # The floor keeps a dimension that hardly varies from being blown up into noise.
+            return mean, spread.clamp(min=0.1 * spread.mean().item() or 1)
+
+        regions = moments(np.concatenate([image.features for image in images]))
+        return cls(*regions, *moments(np.stack([image.global_feature for image in images])))
+
+
+class Regions(NamedTuple):
+    features: Tensor  # [B, N, W]
+    global_feature: Tensor  # [B, G]
+    mask: Tensor  # [B, N] True for a real region
+    boxes: Tensor  # [B, N, 4]
+    confidence: Tensor  # [B, N]
+    ranks: Tensor  # [B, N] place in confidence order; padding comes last
+    labels: Tensor  # [B, N, K] ids in one list, objects and then attributes, or NO_LABEL
+
+    @classmethod
+    def of(cls, images: Sequence[ImageFeatures], kind: FeatureKind, scaling: Scaling | None = None) -> Self:
+        def bag(image: ImageFeatures) -> np.ndarray:
+            ids = image.attribute_ids
+            return np.hstack([image.object_ids, np.where(ids == NO_LABEL, NO_LABEL, ids + len(kind.objects))])
+
+        features = padded([image.features for image in images], 0).float()
+        global_feature = padded([image.global_feature for image in images], 0).float()
+        if scaling is not None:
+            features = (features - scaling.mean) / scaling.spread
+            global_feature = (global_feature - scaling.global_mean) / scaling.global_spread
+        slots = features.shape[1]
+        ranks = padded([confidence_ranks(image) for image in images], slots)
+        return cls(
+            features=features,
+            global_feature=global_feature,
+            mask=ranks < slots,
+            boxes=padded([image.boxes for image in images], 0),
+            confidence=padded([confidence(image) for image in images], 0).float(),
+            ranks=ranks,
+            labels=padded([bag(image) for image in images], NO_LABEL).long(),
+        )
+
+
+class Plans(NamedTuple):
+    """Regions in the order in which a caption is to mention them."""
+
+    regions: Tensor  # [S, M] padded with NO_REGION
+    image: Tensor  # [S] which of the batch's images each belongs to
+
+    @classmethod
+    def of(cls, plans: Sequence[np.ndarray], image: Tensor) -> Self:
+        return cls(padded(plans, NO_REGION).long(), image)
+
+
+class Captions(NamedTuple):
+    words: Tensor  # [S, T] ending in EOS unless cut short, then PAD
+    image: Tensor  # [S]
+
+
+class Batch(NamedTuple):
+    images: Tensor  # [B] positions in the dataset
+    regions: Regions
+    captions: Captions  # each image's references
+    plans: Plans  # their oracle plans
+
+
+def padded(rows: Sequence[np.ndarray], fill: int) -> Tensor:
+    """Stack arrays that differ in their first dimension."""
+    grid = np.full((len(rows), max(map(len, rows)), *rows[0].shape[1:]), fill, rows[0].dtype)
+    for slot, row in zip(grid, rows, strict=True):
+        slot[: len(row)] = row
+    return torch.from_numpy(grid)

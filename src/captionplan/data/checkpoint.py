@@ -1,0 +1,86 @@
+"""A trained model, with all it needs to caption without its dataset. See docs/formats.md."""
+
+import pickle
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from captionplan.data.batch import Scaling
+from captionplan.data.dataset import Dataset
+from captionplan.data.image import FeatureKind
+from captionplan.data.storage import Format, written_whole
+from captionplan.data.vocabulary import Vocabulary
+from captionplan.errors import InputError, some
+
+FORMAT = Format("checkpoint", 1)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    stage: str
+    id: str  # a fingerprint of the stage's settings and its parent
+    parent: dict[str, str] | None  # the stage and id of the checkpoint that this one started from
+    recipe: dict[str, Any]
+    dataset: dict[str, str]  # the name and fingerprint of what it was trained on
+    vocabulary: Vocabulary
+    kind: FeatureKind
+    scaling: Scaling | None
+    weights: dict[str, Tensor]
+    validation: dict[str, float]  # the metrics of these weights, and their epoch
+    cost: list[dict[str, Any]]  # one entry for this stage and for each before it
+
+    def save(self, path: Path) -> None:
+        plain = {
+            "vocabulary": self.vocabulary.words,
+            "kind": asdict(self.kind),
+            "scaling": self.scaling and self.scaling._asdict(),
+        }
+        with written_whole(path) as temporary, temporary.open("wb") as file:
+            torch.save(FORMAT.stamp() | vars(self) | plain, file)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with path.open("rb") as file:
+            try:
+                stored = torch.load(file, map_location="cpu", weights_only=True)
+            except (
+                pickle.UnpicklingError,
+                RuntimeError,
+                EOFError,
+                LookupError,
+                ValueError,
+                OSError,
+            ) as error:
+                raise InputError(
+                    f"{path} is not a whole captionplan checkpoint. Give a run folder, or a stage's model.ckpt."
+                ) from error
+        FORMAT.check(stored, path)
+        typed = {
+            "vocabulary": Vocabulary(stored["vocabulary"]),
+            "kind": FeatureKind(**stored["kind"]),
+            "scaling": stored["scaling"] and Scaling(**stored["scaling"]),
+        }
+        return cls(**{key: value for key, value in stored.items() if key not in FORMAT.stamp()} | typed)
+
+    def check_features(self, dataset: Dataset) -> None:
+        if dataset.features.kind != self.kind:
+            raise InputError(
+                f"The checkpoint reads features from {self.kind}, but {dataset.folder} has features from "
+                f"{dataset.features.kind}. Make the features in the same way, or train a model on these."
+            )
+
+    def check_vocabulary(self, dataset: Dataset) -> None:
+        ours, theirs = self.vocabulary, dataset.vocabulary
+        if ours.words != theirs.words:
+            unshared = sorted(set(ours.words) ^ set(theirs.words))
+            difference = (
+                f"only one has {some(unshared)}" if unshared else "the words are numbered differently"
+            )
+            raise InputError(
+                f"The checkpoint has the vocabulary of {self.dataset['name']} ({ours}), but {dataset.folder} "
+                f"has another ({theirs}): {difference}. "
+                "Give --data the dataset that it was trained on, or train from the start without --init."
+            )

@@ -1,0 +1,149 @@
+"""A dataset folder: vocabulary, splits, references and oracle plans. See docs/formats.md."""
+
+import json
+import os
+import zipfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from captionplan.data.features import FeatureFile
+from captionplan.data.ids import IdIndex
+from captionplan.data.image import ImageFeatures
+from captionplan.data.ragged import Ragged
+from captionplan.data.storage import Format, fingerprint, written_whole
+from captionplan.data.vocabulary import Vocabulary
+from captionplan.errors import InputError
+
+FORMAT = Format("dataset", 1)
+MANIFEST = "dataset.json"
+ARRAYS = "captions.npz"
+SPLITS = ("train", "val", "test")
+
+_RAGGED = ("tokens", "plans", "mention_words")
+
+
+@dataclass(frozen=True)
+class CaptionedImage:
+    id: str | int  # as the caption file gave it
+    split: str
+    row: int  # in the features file
+    references: list[str]  # as written, untruncated
+    trees: list[str] | None = None  # Penn brackets, one a reference
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How well oracle plans cover the training captions."""
+
+    one_mention: float  # the share of captions with at least one mention matched to a region
+    two_mentions: float
+    mean_mentions: float
+    unmatched_nouns: dict[str, int]  # the commonest
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The ragged fields have a row for each caption, in the order of `images` and their references."""
+
+    folder: Path
+    features: FeatureFile
+    vocabulary: Vocabulary
+    images: list[CaptionedImage]
+    tokens: Ragged  # ids past the vocabulary are rare words, told apart so that CIDEr-D on ids is exact
+    plans: Ragged  # the mentioned regions in order of mention, numbered as stored
+    mention_words: Ragged  # where in the caption each of those is mentioned
+    coverage: Coverage | None  # None where the features have no labels
+    fingerprint: str = ""  # of the content, set when it is saved
+
+    @property
+    def reference(self) -> dict[str, str]:
+        """How checkpoints and records name this dataset."""
+        return {"name": self.folder.resolve().name, "fingerprint": self.fingerprint}
+
+    @cached_property
+    def caption_offsets(self) -> np.ndarray:
+        return np.cumsum([0, *(len(image.references) for image in self.images)])
+
+    def captions_of(self, image: int) -> range:
+        return range(self.caption_offsets[image], self.caption_offsets[image + 1])
+
+    def stored(self, image: int) -> ImageFeatures:
+        return self.features[self.images[image].row]
+
+    def split(self, name: str) -> list[int]:
+        return [i for i, image in enumerate(self.images) if image.split == name]
+
+    def find(self, image_ids: Sequence[str]) -> list[int]:
+        index = IdIndex([str(image.id) for image in self.images])
+        found = []
+        for image_id in image_ids:
+            if (image := index.find(image_id)) is None:
+                raise InputError(f"{self.folder} has no image {image_id}. Its ids look like {index.ids[0]}.")
+            found.append(image)
+        return found
+
+    def save(self) -> None:
+        images = [vars(image) for image in self.images]
+        content = [self.features.fingerprint, self.vocabulary.words, images, self.plans.values.tolist()]
+        identity = fingerprint(content)
+        arrays: dict[str, Any] = {
+            f"{name}_{part}": array for name in _RAGGED for part, array in vars(getattr(self, name)).items()
+        }
+        arrays["images"] = np.frombuffer(json.dumps(images).encode(), np.uint8)
+        pointer = Path(os.path.relpath(self.features.path.resolve(), self.folder.resolve())).as_posix()
+        manifest = {
+            "fingerprint": identity,
+            "features": {"path": pointer, "fingerprint": self.features.fingerprint},
+            "coverage": self.coverage and asdict(self.coverage),
+            "vocabulary": self.vocabulary.words,
+        }
+        with written_whole(self.folder / ARRAYS) as temporary, temporary.open("wb") as file:
+            np.savez(file, fingerprint=identity, **arrays)
+            FORMAT.write_json(self.folder / MANIFEST, manifest)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / MANIFEST).is_file():
+            raise InputError(
+                f"{folder} is not a dataset folder: it has no {MANIFEST}. "
+                "`captionplan prepare` or `captionplan synth` makes one."
+            )
+        manifest = FORMAT.read_json(folder / MANIFEST)
+        features = _features(folder, **manifest["features"])
+        damaged = InputError(f"{folder / ARRAYS} is missing or damaged. Run `captionplan prepare` again.")
+        try:
+            with np.load(folder / ARRAYS) as arrays:
+                if arrays["fingerprint"] != manifest["fingerprint"]:
+                    raise damaged
+                images = [CaptionedImage(**image) for image in json.loads(arrays["images"].tobytes())]
+                ragged = {
+                    name: Ragged(arrays[f"{name}_values"], arrays[f"{name}_offsets"]) for name in _RAGGED
+                }
+        except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise damaged from error
+        return cls(
+            folder=folder,
+            features=features,
+            vocabulary=Vocabulary(manifest["vocabulary"]),
+            images=images,
+            coverage=manifest["coverage"] and Coverage(**manifest["coverage"]),
+            fingerprint=manifest["fingerprint"],
+            **ragged,
+        )
+
+
+def _features(folder: Path, path: str, fingerprint: str) -> FeatureFile:
+    location = (folder / path).resolve()
+    if not location.is_file():
+        raise InputError(
+            f"{folder} expects its features at {location}. Put them there, or correct the path in {MANIFEST}."
+        )
+    features = FeatureFile(location)
+    if features.fingerprint != fingerprint:
+        raise InputError(f"{location} has changed since {folder} was made. Run `captionplan prepare` again.")
+    return features

@@ -1,0 +1,34 @@
+"""A result record: one model's scores on one split, and all it takes to trace them. See docs/formats.md."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from captionplan.data.storage import Format
+
+FORMAT = Format("record", 1)
+
+
+@dataclass(frozen=True)
+class Record:
+    dataset: dict[str, str]  # the name and fingerprint of what was scored
+    split: str
+    images: int
+    oracle: str | None  # what the model was given from the references, if anything
+    transfer: bool  # whether a model was trained on another dataset
+    scores: dict[str, float]  # times 100
+    scorer: str
+    bad_endings: float | None  # the share of captions that stop on a word such as "a" or "with"
+    plan_order: dict[str, float] | None
+    decoding: dict[str, Any]
+    models: list[dict[str, Any]]  # one, or an ensemble's members: stage, id, seed, recipe, parameters, cost
+    commit: str | None
+    cost: dict[str, Any]  # of the evaluation
+    captions: list[dict[str, Any]]  # image_id, caption, and the labels of the plan
+
+    def save(self, path: Path) -> None:
+        FORMAT.write_json(path, asdict(self))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(**FORMAT.read_json(path))

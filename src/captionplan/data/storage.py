@@ -1,0 +1,67 @@
+"""What every stored thing has in common: it is written whole or not at all, and names its format."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from captionplan.errors import InputError
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    version: int
+
+    def stamp(self) -> dict[str, Any]:
+        return {"format": f"captionplan-{self.name}", "version": self.version}
+
+    def check(self, header: object, path: Path) -> None:
+        if not isinstance(header, Mapping) or header.get("format") != self.stamp()["format"]:
+            raise InputError(f"{path} is not a captionplan {self.name} file.")
+        if header.get("version") != self.version:
+            raise InputError(
+                f"{path} has format version {header.get('version')}, and this captionplan reads "
+                f"version {self.version}. Upgrade captionplan."
+            )
+
+    def write_json(self, path: Path, content: Mapping[str, Any]) -> None:
+        write_json(path, self.stamp() | dict(content))
+
+    def read_json(self, path: Path) -> dict[str, Any]:
+        content = read_json(path)
+        self.check(content, path)
+        return {key: value for key, value in content.items() if key not in self.stamp()}
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Yield a temporary name to write to, and rename it to `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: object) -> None:
+    with written_whole(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it, or make it again.") from error
+
+
+def fingerprint(content: object) -> str:
+    """A short, stable name for plain values."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
