@@ -1,0 +1,57 @@
+"""From captioned images to a dataset: words, vocabulary and oracle plans."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from captionplan.annotate.coverage import measure_coverage
+from captionplan.annotate.lexicon import Lexicon, Relation
+from captionplan.annotate.oracle import Step, oracle_plans
+from captionplan.data.dataset import CaptionedImage, Dataset
+from captionplan.data.features import FeatureFile
+from captionplan.data.ragged import Ragged
+from captionplan.data.tokenizer import tokenize
+from captionplan.data.vocabulary import SPECIALS, Vocabulary
+from captionplan.errors import InputError
+from captionplan.progress import track
+
+
+def build_dataset(
+    folder: Path,
+    features: FeatureFile,
+    images: list[CaptionedImage],
+    min_count: int,
+    synonyms: Iterable[Relation] = (),
+) -> Dataset:
+    lexicon = Lexicon(features.kind.objects, synonyms)
+    captions: list[list[str]] = []
+    plans: list[list[Step]] = []
+    for image in track(images, "Aligning captions", len(images)):
+        words = [list(map(sys.intern, tokenize(reference))) for reference in image.references]
+        captions += words
+        plans += oracle_plans(features.labels(image.row), words, lexicon)
+
+    splits = [image.split for image in images for _ in image.references]
+    training = [i for i, split in enumerate(splits) if split == "train"]
+    vocabulary = _vocabulary([captions[i] for i in training], min_count)
+    ids = {word: i for i, word in enumerate(vocabulary.words)}
+    coverage = measure_coverage([captions[i] for i in training], [plans[i] for i in training])
+    return Dataset(
+        folder=folder,
+        features=features,
+        vocabulary=vocabulary,
+        images=images,
+        tokens=Ragged.of([[ids.setdefault(word, len(ids)) for word in words] for words in captions]),
+        plans=Ragged.of([[step.region for step in plan] for plan in plans]),
+        mention_words=Ragged.of([[step.mention.end - 1 for step in plan] for plan in plans]),
+        coverage=coverage if features.kind.labelled else None,
+    )
+
+
+def _vocabulary(captions: list[list[str]], min_count: int) -> Vocabulary:
+    counts = Counter(word for words in captions for word in words if word not in SPECIALS)
+    frequent = sorted((w for w, count in counts.items() if count >= min_count), key=lambda w: (-counts[w], w))
+    if not frequent:
+        raise InputError(f"No word appears {min_count} times in the training captions. Lower --min-count.")
+    return Vocabulary([*SPECIALS, *frequent])

@@ -1,0 +1,101 @@
+"""Which words of a caption name which labels."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import simplemma
+
+from captionplan.data.tokenizer import tokenize
+from captionplan.errors import InputError
+
+SYNONYMS = Path(__file__).with_name("synonyms.txt")
+
+# "Person" for a region labelled "man", or the reverse, is weaker evidence than the word itself.
+KIN_WEIGHT = 0.5
+
+# Their singulars mean something else: short hair, a glass of wine, a wood floor.
+_ONLY_PLURAL = frozenset({"shorts", "glasses", "pants", "woods", "trunks", "steps", "rapids"})
+_IRREGULAR = {"children": "child", "feet": "foot", "geese": "goose", "leaves": "leaf", "mice": "mouse"}
+
+Name = tuple[str, ...]
+
+
+class Relation(NamedTuple):
+    head: str
+    same: bool  # otherwise `others` are kinds of `head`
+    others: list[str]
+
+
+class Mention(NamedTuple):
+    start: int
+    end: int
+    labels: dict[int, float]  # the labels that these words can mean, and how strongly
+
+
+@cache
+def singular(word: str) -> str:
+    """The lemma of a plural. Verb forms are left alone: "parked" is not a park."""
+    if word.endswith("men"):
+        return f"{word[:-3]}man"
+    if word.endswith("s") and word not in _ONLY_PLURAL and word not in _IRREGULAR:
+        return simplemma.lemmatize(word, lang="en").lower()
+    return _IRREGULAR.get(word, word)
+
+
+def parse_relations(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[Relation]:
+    for number, line in lines:
+        if not (text := line.partition("#")[0].strip()):
+            continue
+        parts = re.split(r"([=>])", text)
+        if len(parts) != 3 or not (_name(parts[0]) and _name(parts[2])):
+            raise InputError(f"{path}, line {number}: write `label = synonym, ...` or `label > kind, ...`.")
+        yield Relation(parts[0], parts[1] == "=", re.split(r"[,;\t]", parts[2]))
+
+
+def _name(text: str) -> Name:
+    return tuple(map(singular, tokenize(text)))
+
+
+class Lexicon:
+    def __init__(self, labels: Sequence[str], extra: Iterable[Relation] = ()) -> None:
+        """A label may list synonyms between commas, as Visual Genome's do."""
+        shipped = parse_relations(SYNONYMS, enumerate(SYNONYMS.read_text(encoding="utf-8").splitlines(), 1))
+        same: dict[Name, set[Name]] = defaultdict(set)
+        broader: dict[Name, set[Name]] = defaultdict(set)
+        narrower: dict[Name, set[Name]] = defaultdict(set)
+        for relation in (*shipped, *extra):
+            head = _name(relation.head)
+            for other in filter(None, map(_name, relation.others)):
+                (same if relation.same else narrower)[head].add(other)
+                (same if relation.same else broader)[other].add(head)
+
+        self._meanings: dict[Name, dict[int, float]] = {name: {} for name in (*same, *broader, *narrower)}
+        for label, text in enumerate(labels):
+            names = _reach(set(filter(None, map(_name, text.split(",")))), same)
+            # Straight up and straight down, but never up and then down: a man is not a woman.
+            for name in _reach(names, same, broader) | _reach(names, same, narrower):
+                self._meanings.setdefault(name, {})[label] = 1.0 if name in names else KIN_WEIGHT
+        self._longest = max(map(len, self._meanings))
+
+    def mentions(self, words: Sequence[str]) -> Iterator[Mention]:
+        """Left to right, taking the longest known name at each word."""
+        lemmas = tuple(map(singular, words))
+        start = 0
+        while start < len(lemmas):
+            for end in range(min(start + self._longest, len(lemmas)), start, -1):
+                if (labels := self._meanings.get(lemmas[start:end])) is not None:
+                    yield Mention(start, end, labels)
+                    break
+            start = end
+
+
+def _reach(names: set[Name], *links: dict[Name, set[Name]]) -> set[Name]:
+    reached, frontier = set(names), names
+    while frontier:
+        frontier = {other for name in frontier for link in links for other in link.get(name, ())} - reached
+        reached |= frontier
+    return reached

@@ -1,0 +1,1 @@
+"""Where data comes from: users' files, the detector and synthetic scenes."""

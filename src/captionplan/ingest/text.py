@@ -1,0 +1,33 @@
+"""Lines of a text file that a person saved."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from captionplan.errors import InputError
+
+MAX_LINE = 100_000  # characters
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line that has text, with its number, less the empty cells that a spreadsheet pads it with."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), start=1):
+                if len(line) > MAX_LINE:
+                    raise InputError(
+                        f"{path}, line {number}: over {MAX_LINE:,} characters. Is it the right file?"
+                    )
+                if "\0" in line:
+                    raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+                if text := line.strip().strip(",;\t "):
+                    yield number, text
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def unquoted(cell: str) -> str:
+    """A cell without the quotation marks that a spreadsheet puts around it."""
+    inner = cell[1:-1]
+    if len(cell) >= 2 and cell[0] == cell[-1] == '"' and '"' not in inner.replace('""', ""):
+        return inner.replace('""', '"').strip()
+    return cell
