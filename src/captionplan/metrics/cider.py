@@ -1,0 +1,135 @@
+"""CIDEr-D (Vedantam et al. 2015) as pycocoevalcap computes it: the reported score and SCST's reward."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from captionplan.data.ragged import Ragged, spans
+from captionplan.metrics.ngrams import ORDERS, ngrams, order_of
+
+SIGMA = 6.0
+
+
+class _Counts(NamedTuple):
+    """Each distinct n-gram of each sentence, sorted by sentence and then by gram."""
+
+    codes: np.ndarray  # the distinct n-grams of all the sentences, sorted
+    sentence: np.ndarray
+    gram: np.ndarray  # an index into `codes`
+    count: np.ndarray
+
+
+def _count(sentences: Ragged) -> _Counts:
+    found = ngrams(sentences)
+    codes, gram = np.unique(found.code, return_inverse=True)
+    pairs, count = np.unique(found.sentence.astype(np.int64) * len(codes) + gram, return_counts=True)
+    sentence, gram = np.divmod(pairs, max(len(codes), 1))
+    return _Counts(codes, sentence, gram, count)
+
+
+def _norms(counts: _Counts, weights: np.ndarray, sentences: int) -> np.ndarray:
+    """[sentences, ORDERS]"""
+    cells = counts.sentence * ORDERS + order_of(counts.codes)[counts.gram]
+    return np.sqrt(np.bincount(cells, weights**2, sentences * ORDERS)).reshape(sentences, ORDERS)
+
+
+def _bigrams(sentences: Ragged) -> np.ndarray:
+    """pycocoevalcap's length penalty counts bigrams, not words."""
+    return np.maximum(sentences.lengths - 1, 0)
+
+
+def _look_up(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray, default: float) -> np.ndarray:
+    if len(keys) == 0:
+        return np.full(len(wanted), default)
+    at = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    return np.where(keys[at] == wanted, values[at], default)
+
+
+class CiderTable:
+    """References as tf-idf vectors, made once. Words are integers, and document frequencies count images."""
+
+    def __init__(self, references: Ragged, references_an_image: np.ndarray) -> None:
+        self.first_reference = np.concatenate([[0], np.cumsum(references_an_image)])
+        image = np.repeat(np.arange(len(references_an_image)), references_an_image)
+        counts = _count(references)
+        self.codes = counts.codes
+        self.grams = np.arange(len(self.codes))
+        self.log_images = float(np.log(len(references_an_image)))
+        seen = np.sort(image[counts.sentence] * len(self.codes) + counts.gram)
+        once = seen[np.diff(seen, prepend=-1) != 0]
+        self.idf = self.log_images - np.log(np.bincount(once % max(len(self.codes), 1)))
+        self.keys = counts.sentence * len(self.codes) + counts.gram
+        self.weights = counts.count * self.idf[counts.gram]
+        self.norms = _norms(counts, self.weights, len(references))
+        self.bigrams = _bigrams(references)
+
+    def score(self, captions: Ragged, images: np.ndarray) -> np.ndarray:
+        """Each caption's score against the references of its image."""
+        counts = _count(captions)
+        gram = _look_up(self.codes, self.grams, counts.codes, -1).astype(np.int64)[counts.gram]
+        weights = counts.count * _look_up(self.grams, self.idf, gram, self.log_images)
+
+        # A pair is a caption with one of its references.
+        first = self.first_reference[images]
+        fan = self.first_reference[images + 1] - first
+        pair_caption, pair_reference = np.repeat(np.arange(len(captions)), fan), spans(first, fan)
+        known = np.flatnonzero(gram >= 0)
+        owner = counts.sentence[known]
+        entry, pair = np.repeat(known, fan[owner]), spans((np.cumsum(fan) - fan)[owner], fan[owner])
+        theirs = _look_up(self.keys, self.weights, pair_reference[pair] * len(self.codes) + gram[entry], 0)
+        cells = pair * ORDERS + order_of(self.codes[gram[entry]])
+        overlap = np.bincount(cells, np.minimum(weights[entry], theirs) * theirs, len(pair_caption) * ORDERS)
+
+        norms = _norms(counts, weights, len(captions))[pair_caption] * self.norms[pair_reference]
+        similarity = (overlap.reshape(-1, ORDERS) / np.where(norms > 0, norms, 1)).mean(axis=1)
+        gap = _bigrams(captions)[pair_caption] - self.bigrams[pair_reference]
+        return 10 * np.bincount(pair_caption, similarity * np.exp(-(gap**2) / (2 * SIGMA**2))) / fan
+
+
+@lru_cache(maxsize=2**16)
+def _word_code(word: str) -> int:
+    """The same integer in every process, since torchmetrics gathers tensors and not strings."""
+    return int.from_bytes(hashlib.blake2b(word.encode(), digest_size=7).digest())
+
+
+class CiderD(Metric):
+    """Document frequencies come from the references of the images that are scored."""
+
+    higher_is_better = True
+    full_state_update = False
+
+    words: list[Tensor]
+    lengths: list[Tensor]
+    sentences: list[Tensor]  # for each image: 1 for its caption, which comes first, plus its references
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("words", "lengths", "sentences"):
+            self.add_state(name, [], dist_reduce_fx="cat")
+
+    def update(
+        self, captions: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]
+    ) -> None:
+        def tensor(values: list[int]) -> Tensor:
+            return torch.tensor(values, dtype=torch.long, device=self.device)
+
+        groups = [[caption, *truths] for caption, truths in zip(captions, references, strict=True)]
+        self.words.append(tensor([_word_code(word) for group in groups for words in group for word in words]))
+        self.lengths.append(tensor([len(words) for group in groups for words in group]))
+        self.sentences.append(tensor([len(group) for group in groups]))
+
+    def compute(self) -> dict[str, Tensor]:
+        words, lengths, counts = (
+            dim_zero_cat(s).cpu().numpy() for s in (self.words, self.lengths, self.sentences)
+        )
+        sentences, starts = Ragged.from_lengths(words, lengths), np.cumsum(counts) - counts
+        table = CiderTable(sentences.take(spans(starts + 1, counts - 1)), counts - 1)
+        scores = table.score(sentences.take(starts), np.arange(len(counts)))
+        return {"CIDEr-D": torch.tensor(scores.mean())}
