@@ -1,0 +1,46 @@
+"""What every search needs from a model, and the distribution that they all draw from.
+
+Shapes: R rows (images), C hypotheses a row (beams or samples), V words in the vocabulary.
+"""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from captionplan.data.vocabulary import BOS, EOS, PAD, UNK
+
+
+class Stepper(Protocol):
+    """A decoder part-way through some captions. It owns its cache, and starts with one hypothesis a row."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def step(self, words: Tensor) -> Tensor:
+        """Read the last words [R, C] and give logits [R, C, V] for the next."""
+
+    def keep(self, rows: Tensor, parents: Tensor) -> None:
+        """Go on with `rows` [R'] only, whose hypotheses are now copies of their `parents` [R', C']."""
+
+
+def first_step(stepper: Stepper) -> Tensor:
+    """Log-probabilities [R, 1, V] of the first word."""
+    starts = torch.full((stepper.rows, 1), BOS, device=stepper.device)
+    return word_log_probs(stepper.step(starts), first=True)
+
+
+def word_log_probs(logits: Tensor, first: bool | Tensor = False) -> Tensor:
+    """The distribution over what a caption may hold: no special token, and no end before the `first` word.
+
+    SCST scores its samples through this too, so its gradient is that of the distribution it sampled.
+    """
+    logits = logits.to(torch.float32, copy=True)
+    for special in (PAD, BOS, UNK):
+        logits[..., special] = -torch.inf
+    if first is not False:
+        logits[..., EOS].masked_fill_(torch.as_tensor(first, device=logits.device), -torch.inf)
+    return logits.log_softmax(dim=-1)

@@ -1,0 +1,1 @@
+"""HS-PLAN (Yuan, Bai and Yuan, COLING 2020)."""

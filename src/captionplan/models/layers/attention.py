@@ -1,0 +1,49 @@
+"""Multi-head attention (HS-PLAN Eq 7-9).
+
+Shapes: R rows, L queries a row, N keys a row, D width, H heads.
+"""
+
+from typing import NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class KeysValues(NamedTuple):
+    keys: Tensor  # [R, H, N, D / H]
+    values: Tensor
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """[R, L, D] to [R, H, L, D / H]"""
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def attend(queries: Tensor, source: KeysValues, mask: Tensor | None = None, causal: bool = False) -> Tensor:
+    """Eq 9 in every head. `queries` is [R, L, D], and `mask` [R, N] is True where a key may be read."""
+    heads = split_heads(queries, source.keys.shape[1])
+    mask = None if mask is None else mask[:, None, None, :]
+    read = F.scaled_dot_product_attention(heads, *source, attn_mask=mask, is_causal=causal)
+    return read.transpose(1, 2).flatten(2)
+
+
+class Attention(nn.Module):
+    """The projections. Callers apply them in the layout that wastes least, and then call `attend`."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+
+    def split(self, projected: Tensor) -> KeysValues:
+        """`key_value`'s output [R, N, 2D] as keys and values."""
+        keys, values = projected.chunk(2, dim=-1)
+        return KeysValues(split_heads(keys, self.heads), split_heads(values, self.heads))
+
+    def source(self, x: Tensor) -> KeysValues:
+        return self.split(self.key_value(x))
+
+    def forward(self, x: Tensor, source: KeysValues, mask: Tensor | None = None) -> Tensor:
+        return self.out(attend(self.query(x), source, mask))
