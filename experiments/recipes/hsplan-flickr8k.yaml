@@ -1,0 +1,46 @@
+# Flickr8k from `captionplan extract`, sized for two CPU cores. Scores and cost: docs/results.md.
+seed: 0
+model:
+  name: hsplan
+  plan: prefix
+  width: 256
+  heads: 4
+  feed_forward: 512
+  pointer_layers: 1
+  encoder_layers: 1
+  decoder_layers: 2
+  dropout: 0.1
+  feature_dropout: 0.3
+  boxes: true
+  global_feature: true
+pointer:
+  epochs: 2
+  batch_size: 20
+  lr: 7.0e-4
+  warmup_steps: 100
+  schedule: cosine
+  weight_decay: 0.1
+captioner:
+  epochs: 5
+  batch_size: 20
+  lr: 1.0e-3
+  warmup_steps: 200
+  schedule: cosine
+  weight_decay: 0.1
+  label_smoothing: 0.1
+  freeze: [pointer]
+joint:
+  epochs: 3
+  batch_size: 20
+  lr: 4.0e-4
+  warmup_steps: 100
+  schedule: cosine
+  weight_decay: 0.1
+  label_smoothing: 0.1
+scst:
+  epochs: 6
+  batch_size: 20
+  lr: 1.0e-4
+  warmup_steps: 50
+  schedule: cosine
+  freeze: [reconstruction, pointer]

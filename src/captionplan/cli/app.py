@@ -1,0 +1,192 @@
+"""The `captionplan` command. Each command imports its pipeline when called, so `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from captionplan.cli import show
+from captionplan.errors import InputError
+
+app = Typer(
+    help="Image captioners that plan before they write.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[Path, Option(metavar="DIR", help="A dataset folder from `prepare` or `synth`.")]
+OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
+
+
+@app.command()
+def demo(out: OutFolder = Path("captionplan-demo")) -> None:
+    """Train HS-PLAN on synthetic scenes and show its captions."""
+    from captionplan.pipeline.demo import demo
+
+    record = demo(out)
+    show.record(record)
+    show.samples(record)
+
+
+@app.command()
+def synth(
+    out: OutFolder,
+    images: Annotated[
+        int, Option(min=10, max=1_000_000, help="A tenth go to val, and a tenth to test.")
+    ] = 300,
+    seed: Annotated[int, Option(min=0)] = 0,
+    shuffled: Annotated[
+        bool, Option("--shuffled", help="A control: give each scene another's regions.")
+    ] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Make a dataset of synthetic scenes."""
+    from captionplan.pipeline.synth import synth
+
+    synth(out, images, seed, shuffled, overwrite)
+    inspect(out)
+
+
+@app.command()
+def extract(
+    photos: Annotated[Path, Argument(metavar="PHOTOS", help="A folder of photos. Subfolders count.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The features file to write.")],
+    labels: Annotated[Path | None, Option(metavar="FILE", help="Objects to look for, one a line.")] = None,
+    size: Annotated[int, Option(help="The detector's input: a multiple of 32, up to 768.")] = 384,
+    regions: Annotated[int, Option(min=1, max=100, help="The most regions to keep a photo.")] = 20,
+    skip_bad: Annotated[bool, Option("--skip-bad", help="Name unreadable photos and go on.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find labelled regions in photos. Run it again to resume."""
+    from captionplan.pipeline.extract import DetectorSettings, extract
+
+    extract(photos, out, DetectorSettings(size=size, regions=regions), labels, skip_bad, overwrite)
+    inspect(out)
+
+
+@app.command()
+def prepare(
+    captions: Annotated[list[Path], Option(metavar="FILE...", help="Flickr token files.")],
+    features: Annotated[Path, Option(metavar="FILE", help="A features file from `extract`.")],
+    out: OutFolder,
+    train: Annotated[Path, Option(metavar="LIST", help="The training images, one name a line.")],
+    val: Annotated[Path, Option(metavar="LIST", help="The validation images.")],
+    test: Annotated[Path, Option(metavar="LIST", help="The test images.")],
+    more_captions: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
+    min_count: Annotated[int, Option(min=1, help="Training uses that put a word in the vocabulary.")] = 5,
+    synonyms: Annotated[Path | None, Option(metavar="FILE", help="More words that name labels.")] = None,
+    skip_missing: Annotated[
+        bool, Option("--skip-missing", help="Leave out images that lack either.")
+    ] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Join captions to features: vocabulary, splits and oracle plans."""
+    from captionplan.pipeline.prepare import prepare
+
+    # An option takes one value, so the other files of `--captions A B` arrive as arguments.
+    files, splits = [*captions, *(more_captions or [])], {"train": train, "val": val, "test": test}
+    prepare(files, features, splits, out, min_count, synonyms, skip_missing, overwrite)
+    inspect(out)
+
+
+@app.command()
+def inspect(
+    path: Annotated[Path, Argument(metavar="PATH")],
+    plans: Annotated[
+        int, Option(min=0, help="Show this many training captions with their oracle plans.")
+    ] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Describe a features file, a dataset, a run or a checkpoint."""
+    from captionplan.pipeline.inspect import inspect
+
+    (show.as_json if as_json else show.summary)(inspect(path, plans))
+
+
+@app.command()
+def train(
+    recipe: Annotated[
+        str, Argument(metavar="RECIPE", help="A YAML file, or a shipped name like hsplan-tiny.")
+    ],
+    data: Data,
+    run: Annotated[Path, Option(metavar="DIR", help="The folder for checkpoints, logs and records.")],
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Recipe changes.")] = None,
+    through: Annotated[str | None, Option(metavar="STAGE", help="pointer, captioner, joint or scst.")] = None,
+    init: Annotated[Path | None, Option(metavar="CHECKPOINT", help="Go on from this model's stage.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Discard stages whose settings differ.")] = False,
+) -> None:
+    """Train a recipe's missing stages. Run it again to resume."""
+    from captionplan.pipeline.recipe import load_recipe
+    from captionplan.pipeline.train import train
+
+    train(load_recipe(recipe, overrides or []), data, run, through, init, overwrite)
+
+
+@app.command()
+def evaluate(
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="A run or checkpoint. Several are an ensemble.")
+    ],
+    data: Data,
+    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    stage: Annotated[
+        str | None, Option("--stage", metavar="STAGE", help="By default the last finished.")
+    ] = None,
+    beam: Annotated[int | None, Option(min=1, max=100, help="By default the recipe's.")] = None,
+    metrics: Annotated[str | None, Option(metavar="A,B", help="Some of BLEU, ROUGE-L and CIDEr-D.")] = None,
+    oracle: Annotated[str | None, Option(metavar="WHAT", help="`plans`: follow a reference's plan.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write COCO's results format.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Caption a split and score it."""
+    from captionplan.pipeline.evaluate import evaluate
+
+    record = evaluate(runs, data, split, stage, beam, metrics, oracle, out)
+    if as_json:
+        show.as_json({key: value for key, value in vars(record).items() if key != "captions"})
+    else:
+        show.record(record)
+
+
+@app.command()
+def caption(
+    run: Annotated[Path, Option("--run", metavar="RUN", help="A run folder or a checkpoint.")],
+    photos: Annotated[
+        list[Path] | None, Argument(metavar="[PHOTO]...", help="Photos, or folders of them.")
+    ] = None,
+    data: Annotated[Path | None, Option(metavar="DIR", help="The dataset that holds --image.")] = None,
+    image: Annotated[list[str] | None, Option(metavar="ID", help="A stored image. May be repeated.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Caption photos or stored images, and show their plans."""
+    if bool(photos) == bool(data) or bool(data) != bool(image):
+        raise InputError("Give either photos, or both --data and --image.")
+    from captionplan.pipeline.caption import caption_photos, caption_stored
+
+    results = caption_stored(run, data, image) if data and image else caption_photos(run, photos or [])
+    (show.as_json if as_json else show.captions)(results)
+
+
+def main() -> None:
+    try:
+        app(prog_name="captionplan")
+    except InputError as error:
+        _fail(str(error))
+    except (
+        FileNotFoundError,
+        FileExistsError,
+        IsADirectoryError,
+        NotADirectoryError,
+        PermissionError,
+    ) as error:
+        _fail(f"{error.filename}: {error.strerror}. Check the path." if error.filename else str(error))
+
+
+def _fail(message: str) -> None:
+    print(f"captionplan: {message}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,168 @@
+"""`evaluate`: caption a split, score the captions, and leave a record."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from captionplan.data.batch import Plans
+from captionplan.data.datamodule import EVALUATION_BATCH, Batches, in_batches
+from captionplan.data.dataset import SPLITS, Dataset
+from captionplan.data.record import Record
+from captionplan.data.storage import fingerprint, write_json
+from captionplan.data.tokenizer import tokenize
+from captionplan.decoding.beam import BeamSettings
+from captionplan.errors import InputError
+from captionplan.metrics.endings import BadEndings
+from captionplan.metrics.plan_order import PlanOrder
+from captionplan.metrics.scoring import METRICS, SCORER, choose_metrics, score
+from captionplan.models.hsplan.network import as_planner
+from captionplan.pipeline import provenance
+from captionplan.pipeline.captioning import write_captions
+from captionplan.pipeline.networks import Trained
+from captionplan.pipeline.run_folder import records_folder
+from captionplan.progress import say, track
+
+ORACLE = "plans"
+
+
+def evaluate(
+    runs: Sequence[Path],
+    data: Path,
+    split: str = "test",
+    stage: str | None = None,
+    beam: int | None = None,
+    metrics: str | None = None,
+    oracle: str | None = None,
+    out: Path | None = None,
+) -> Record:
+    """A checkpoint of the pointer stage cannot write yet, and gets only its plans measured."""
+    started, chosen = time.monotonic(), choose_metrics(metrics)
+    if split not in SPLITS:
+        raise InputError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
+    if out is not None and out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out a file name, such as {out / 'results.json'}.")
+    dataset, models = Dataset.load(data), [Trained.load(run, stage) for run in runs]
+    first, images = models[0], dataset.split(split)
+    writes = bool(first.checkpoint.stage != "pointer" or out or oracle or models[1:])
+    _check(models, dataset, writes, oracle)
+    decoding = replace(first.recipe.decoding, beam=beam or first.recipe.decoding.beam)
+
+    captions = _caption(models, dataset, images, decoding, oracle) if writes else []
+    if out is not None:
+        write_json(out, [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions])
+    texts = [entry["caption"] for entry in captions]
+    record = Record(
+        dataset=dataset.reference,
+        split=split,
+        images=len(images),
+        oracle=oracle and ORACLE,
+        transfer=any(model.checkpoint.dataset["fingerprint"] != dataset.fingerprint for model in models),
+        scores=score(texts, [dataset.images[i].references for i in images], chosen) if writes else {},
+        scorer=SCORER,
+        bad_endings=_bad_endings(texts) if writes else None,
+        plan_order=None if oracle or models[1:] else _plan_order(first, dataset, images),
+        decoding=asdict(decoding),
+        models=[_describe(model) for model in models],
+        commit=provenance.commit(),
+        cost=provenance.cost(time.monotonic() - started),
+        captions=captions,
+    )
+    path = records_folder(first.path) / _record_name(record, first, chosen)
+    record.save(path)
+    say(f"The record is in {path}")
+    return record
+
+
+def _check(models: Sequence[Trained], dataset: Dataset, writes: bool, oracle: str | None) -> None:
+    if oracle not in (None, ORACLE, "plan"):
+        raise InputError(f"There is no oracle {oracle!r}. HS-PLAN's is `--oracle {ORACLE}`.")
+    first = models[0]
+    for model in models:
+        model.checkpoint.check_features(dataset)
+        if writes:
+            model.check_writes()
+        if oracle and not as_planner(model.network):
+            raise InputError(f"{model.path} does not plan, so it cannot follow oracle plans.")
+        if model.checkpoint.vocabulary.words != first.checkpoint.vocabulary.words:
+            raise InputError(
+                f"{first.path} ({first.checkpoint.vocabulary}) and {model.path} ({model.checkpoint.vocabulary}) "
+                "have different vocabularies. Train an ensemble's members on one dataset."
+            )
+
+
+def _caption(
+    models: Sequence[Trained], dataset: Dataset, images: list[int], decoding: BeamSettings, oracle: str | None
+) -> list[dict[str, Any]]:
+    entries = []
+    batches = in_batches(images, EVALUATION_BATCH)
+    for batch in track(batches, "Captioning batches", len(batches)):
+        plans = _first_reference_plans(dataset, batch) if oracle else None
+        results = write_captions(models, [dataset.stored(image) for image in batch], decoding, plans)
+        entries += [
+            {
+                "image_id": dataset.images[image].id,
+                "caption": result.caption,
+                "plan": [r.label for r in result.plan],
+            }
+            for image, result in zip(batch, results, strict=True)
+        ]
+    return entries
+
+
+def _first_reference_plans(dataset: Dataset, images: list[int]) -> Plans:
+    return Plans.of(
+        [dataset.plans[dataset.captions_of(image)[0]] for image in images], torch.arange(len(images))
+    )
+
+
+@torch.no_grad()
+def _plan_order(model: Trained, dataset: Dataset, images: list[int]) -> dict[str, float] | None:
+    """The pointer's order against the references', beside ordering by the detector's confidence."""
+    if (planner := as_planner(model.network)) is None:
+        return None
+    orders = {name: PlanOrder().to(model.device) for name in ("pointer", "confidence")}
+    batches = Batches(dataset, model.checkpoint.scaling, model.recipe.data.max_words)
+    for chosen in in_batches(images, EVALUATION_BATCH):
+        batch = model.on_device(batches[chosen])
+        orders["pointer"].update(planner.rank(batch.regions), batch.plans)
+        orders["confidence"].update(batch.regions.ranks, batch.plans)
+    return {
+        f"{name}_{key}": share.item()
+        for name, order in orders.items()
+        for key, share in order.compute().items()
+    }
+
+
+def _bad_endings(captions: Sequence[str]) -> float:
+    metric = BadEndings()
+    metric.update([tokenize(caption) for caption in captions])
+    return metric.compute().item()
+
+
+def _describe(model: Trained) -> dict[str, Any]:
+    checkpoint = model.checkpoint
+    kept = ("stage", "id", "parent", "dataset", "recipe", "validation", "cost")
+    parameters = sum(parameter.numel() for parameter in model.network.parameters())
+    return {"seed": model.recipe.seed, "parameters": parameters} | {
+        key: getattr(checkpoint, key) for key in kept
+    }
+
+
+def _record_name(record: Record, first: Trained, metrics: Sequence[str]) -> str:
+    """Evaluations that differ get different names, so that none replaces another's record."""
+    words = [first.checkpoint.stage, record.split]
+    if record.oracle:
+        words.append("oracle")
+    if record.decoding != asdict(first.recipe.decoding):
+        words.append(f"beam{record.decoding['beam']}")
+    if set(metrics) != set(METRICS):
+        words += sorted({metric.lower() for metric in metrics})
+    if record.transfer:
+        words += ["transfer", record.dataset["fingerprint"][:6]]
+    if len(record.models) > 1 or first.path.name != "model.ckpt":
+        words.append(fingerprint([model["id"] for model in record.models])[:6])
+    return "-".join(words) + ".json"

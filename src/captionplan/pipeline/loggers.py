@@ -1,0 +1,51 @@
+"""Where a stage's metrics go: always a CSV file, and W&B unless it is disabled."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+
+from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
+
+from captionplan.errors import InputError
+from captionplan.pipeline.recipe import LoggingSettings, Recipe
+from captionplan.pipeline.run_folder import StageFolder
+
+
+def check_login(settings: LoggingSettings) -> None:
+    """Fail now, because W&B would wait for ever on a prompt for the key."""
+    if settings.wandb == "online":
+        _quiet_wandb()
+        import wandb
+
+        if not wandb.login(prompt=False, verify=False):
+            raise InputError("logging.wandb=online needs a key. Run `wandb login`, or set WANDB_API_KEY.")
+
+
+@contextmanager
+def loggers(recipe: Recipe, folder: StageFolder) -> Iterator[list[Logger]]:
+    csv = CSVLogger(folder.path, name="log")
+    if recipe.logging.wandb == "disabled":
+        yield [csv]
+        return
+    _quiet_wandb()
+    import wandb
+
+    run_name = folder.run.resolve().name
+    with wandb.init(
+        project=recipe.logging.project,
+        group=run_name,
+        job_type=folder.name,
+        name=f"{run_name}/{folder.name}",
+        config=asdict(recipe),
+        dir=folder.path,
+        mode=recipe.logging.wandb,
+        settings=wandb.Settings(console="off"),
+    ) as run:
+        yield [csv, WandbLogger(experiment=run, save_dir=folder.path)]
+
+
+def _quiet_wandb() -> None:
+    """Offline should mean that nothing leaves the machine, and W&B reports errors unless told not to."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")

@@ -1,0 +1,67 @@
+"""From a recipe, or a checkpoint, to a network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, cast
+
+import torch
+from lightning.pytorch.utilities import move_data_to_device
+from torch import nn
+
+from captionplan.data.batch import Plans, Regions
+from captionplan.data.checkpoint import Checkpoint
+from captionplan.data.image import FeatureKind, ImageFeatures
+from captionplan.decoding.stepper import Stepper
+from captionplan.errors import InputError
+from captionplan.models.captioner import Captioner, Sizes
+from captionplan.models.catalogue import model_class
+from captionplan.pipeline.recipe import Recipe, stored_recipe
+from captionplan.pipeline.run_folder import find_checkpoint
+
+
+def build_network(recipe: Recipe, kind: FeatureKind, vocabulary: int) -> nn.Module:
+    network = model_class(recipe.model["name"])
+    config = network.Config(**{key: value for key, value in recipe.model.items() if key != "name"})
+    return network(
+        config, Sizes(kind.width, kind.global_width, len(kind.objects + kind.attributes), vocabulary)
+    )
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A checkpoint's network, ready to caption."""
+
+    path: Path
+    checkpoint: Checkpoint
+    recipe: Recipe
+    network: nn.Module
+    device: torch.device
+
+    @classmethod
+    def load(cls, run: Path, stage: str | None = None) -> Self:
+        path = find_checkpoint(run, stage)
+        checkpoint = Checkpoint.load(path)
+        if stage not in (None, checkpoint.stage):
+            raise InputError(
+                f"{path} is from the {checkpoint.stage} stage, not {stage}. Give its run folder."
+            )
+        recipe = stored_recipe(checkpoint.recipe)
+        network = build_network(recipe, checkpoint.kind, len(checkpoint.vocabulary))
+        network.load_state_dict(checkpoint.weights)
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return cls(path, checkpoint, recipe, network.to(device).eval().requires_grad_(False), device)
+
+    def check_writes(self) -> None:
+        if self.checkpoint.stage == "pointer":
+            raise InputError(f"{self.path} can plan but not yet write. Train it through the captioner stage.")
+
+    def regions(self, images: Sequence[ImageFeatures]) -> Regions:
+        return self.on_device(Regions.of(images, self.checkpoint.kind, self.checkpoint.scaling))
+
+    def on_device(self, tensors: Any) -> Any:
+        return move_data_to_device(tensors, self.device)
+
+    def stepper(self, regions: Regions, plans: Plans | None) -> Stepper:
+        network = cast(Captioner, self.network)
+        return network.stepper(network.encode(regions, plans), self.recipe.data.max_words)

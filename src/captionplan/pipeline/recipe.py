@@ -1,0 +1,176 @@
+"""Recipes: YAML files and `key=value` overrides, checked against typed schemas before any work."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from captionplan import recipes
+from captionplan.decoding.beam import BeamSettings
+from captionplan.errors import InputError
+from captionplan.models.catalogue import model_class
+from captionplan.settings import bounded, out_of_bounds
+from captionplan.stages.captioner import CaptionerSettings
+from captionplan.stages.joint import JointSettings
+from captionplan.stages.scst import SCSTSettings
+from captionplan.stages.stage import StageSettings
+
+STAGES = ("pointer", "captioner", "joint", "scst")
+SHIPPED = Path(recipes.__file__).parent
+
+MAX_BYTES = 100_000
+MAX_ANCESTORS = 20
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    max_words: int = bounded(20, 1, 500)  # longer references are cut for training, never for scoring
+    standardize: bool = True  # give each feature dimension mean 0 and spread 1 on the training split
+    workers: int = bounded(0, 0, 128)
+
+
+@dataclass(frozen=True)
+class LoggingSettings:
+    wandb: Literal["offline", "online", "disabled"] = "offline"
+    project: str = "captionplan"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    seed: int = bounded(0, 0, 2**32 - 1)
+    stages: list[str] = field(default_factory=lambda: list(STAGES))
+    data: DataSettings = field(default_factory=DataSettings)
+    model: dict[str, Any] = field(default_factory=dict)  # `name`, and the fields of that model's Config
+    pointer: StageSettings = field(default_factory=StageSettings)
+    captioner: CaptionerSettings = field(default_factory=CaptionerSettings)
+    joint: JointSettings = field(default_factory=JointSettings)
+    scst: SCSTSettings = field(default_factory=SCSTSettings)
+    decoding: BeamSettings = field(default_factory=BeamSettings)
+    logging: LoggingSettings = field(default_factory=LoggingSettings)
+
+
+def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+    """`name` is a YAML file, or a recipe that ships."""
+    layers = [*_with_ancestors(_locate(name, Path())), ("the command line", _parse_overrides(overrides))]
+    return _resolve(layers)
+
+
+def stored_recipe(plain: Mapping[str, Any]) -> Recipe:
+    """The recipe that a checkpoint carries."""
+    return _resolve([("the checkpoint", plain)])
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _locate(name: str, beside: Path) -> Path:
+    for path in (beside / name, beside / f"{name}.yaml", SHIPPED / f"{name}.yaml", SHIPPED / name):
+        if path.is_file():
+            return path
+    shipped = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.yaml")))
+    raise InputError(f"There is no recipe {name}. Give a YAML file, or one of {shipped}.")
+
+
+def _with_ancestors(path: Path, depth: int = 0) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """What the recipe `extends`, and then the recipe."""
+    if depth > MAX_ANCESTORS:
+        raise InputError(f"{path}: `extends` goes round in a circle, or over {MAX_ANCESTORS} deep.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, so it cannot be a recipe.")
+    try:
+        content = OmegaConf.to_container(OmegaConf.create(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (yaml.YAMLError, OmegaConfBaseException, RecursionError, AssertionError) as error:
+        reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())[:300]
+        raise InputError(f"{path} is not a YAML recipe: {reason}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold `key: value` lines, not a list.")
+    settings = {str(key): value for key, value in content.items()}
+    if parent := settings.pop("extends", None):
+        found = _locate(str(parent), path.parent)
+        # A user's hsplan-tiny.yaml may extend the shipped recipe of the same name.
+        yield from _with_ancestors(_locate(str(parent), SHIPPED) if found == path else found, depth + 1)
+    yield str(path), settings
+
+
+def _parse_overrides(overrides: Sequence[str]) -> Mapping[str, Any]:
+    parsed = OmegaConf.create()
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not (key and equals and value):
+            raise InputError(f"Expected key=value, such as scst.lr=1e-5, but found {override!r}.")
+        try:
+            parsed.merge_with_dotlist([override])
+        except (yaml.YAMLError, OmegaConfBaseException, ValueError, RecursionError) as error:
+            raise InputError(f"Cannot read {override!r}. Write a list as key=[a,b], in quotes.") from error
+    return cast(dict[str, Any], OmegaConf.to_container(parsed))
+
+
+def _resolve(layers: Sequence[tuple[str, Mapping[str, Any]]]) -> Recipe:
+    flat = [(source, flatten(layer)) for source, layer in layers]
+    name = next((str(s["model.name"]) for _, s in reversed(flat) if "model.name" in s), "hsplan")
+    # The model's schema depends on its name, so it is filled in apart from the rest.
+    general, model = _writable(Recipe), _writable(model_class(name).Config)
+    valid = [*flatten(asdict(Recipe())), "model.name", *flatten(_plain(model), "model.")]
+    for source, settings in flat:
+        for key, value in settings.items():
+            if key not in valid:
+                if value is None and any(known.startswith(f"{key}.") for known in valid):
+                    continue  # a section whose lines are all commented out
+                raise InputError(f"{source}: there is no recipe key {key}. {_suggestion(key, valid)}")
+            if key != "model.name":
+                target, inner = (model, key[len("model.") :]) if key.startswith("model.") else (general, key)
+                try:
+                    OmegaConf.update(target, inner, value, merge=False)
+                except OmegaConfBaseException as error:
+                    raise InputError(f"{source}: {key} cannot be {value!r}. {_first_line(error)}") from error
+    try:
+        recipe, config = cast(Recipe, OmegaConf.to_object(general)), cast(Any, OmegaConf.to_object(model))
+    except OmegaConfBaseException as error:
+        raise InputError(
+            f"The recipe's {error.full_key} has no usable value. {_first_line(error)}"
+        ) from error
+    if faults := [*out_of_bounds(recipe), *out_of_bounds(config, "model.")]:
+        raise InputError(f"{'; '.join(faults)}.")
+    if not recipe.stages or recipe.stages != [stage for stage in STAGES if stage in recipe.stages]:
+        raise InputError(f"stages must be some of {', '.join(STAGES)}, in that order, not {recipe.stages}.")
+    return replace(recipe, model={"name": name, **asdict(config)})
+
+
+def _writable(schema: type) -> DictConfig:
+    """A frozen dataclass makes a read-only config, at every level."""
+    config = OmegaConf.structured(schema)
+    sections = [config]
+    for section in sections:
+        OmegaConf.set_readonly(section, False)
+        sections += [value for _, value in section.items_ex(resolve=False) if isinstance(value, DictConfig)]
+    return config
+
+
+def _plain(config: DictConfig) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(config))
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).splitlines()[0].rstrip(".") + "."
+
+
+def _suggestion(key: str, valid: Sequence[str]) -> str:
+    if inside := [known for known in valid if known.startswith(f"{key}.")]:
+        return f"It is a section, with keys such as {inside[0]}."
+    if whole := [known for known in valid if key.startswith(f"{known}.")]:
+        return f"Set {whole[0]} as a whole."
+    nearest = [known for known in valid if known.endswith(f".{key}")]
+    nearest = nearest or difflib.get_close_matches(key.lower(), [*valid, "extends"], n=1, cutoff=0)
+    return f"Did you mean {' or '.join(nearest)}?"

@@ -1,0 +1,77 @@
+"""A run folder: a subfolder for each stage, and the records of its evaluations."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from captionplan.data.storage import Format
+from captionplan.errors import InputError
+from captionplan.pipeline.recipe import STAGES
+
+SETTINGS = Format("stage", 1)
+RECORDS = "records"
+
+
+@dataclass(frozen=True)
+class StageFolder:
+    run: Path
+    name: str
+
+    @property
+    def path(self) -> Path:
+        return self.run / self.name
+
+    @property
+    def checkpoint(self) -> Path:
+        """Written after the last epoch, so it is also the mark of a finished stage."""
+        return self.path / "model.ckpt"
+
+    @property
+    def resume(self) -> Path:
+        """The trainer's state after the latest epoch, while the stage is unfinished."""
+        return self.path / "resume.ckpt"
+
+    @property
+    def finished(self) -> bool:
+        return self.checkpoint.is_file()
+
+    @property
+    def has_work(self) -> bool:
+        return self.finished or self.resume.is_file()
+
+    def settings(self) -> dict[str, Any]:
+        return SETTINGS.read_json(self.path / "settings.json")
+
+    def begin(self, settings: dict[str, Any]) -> None:
+        SETTINGS.write_json(self.path / "settings.json", settings)
+
+    def discard(self) -> None:
+        for record in (self.run / RECORDS).glob(f"{self.name}-*.json"):
+            record.unlink()
+        shutil.rmtree(self.path)
+
+
+def stage_folders(run: Path) -> list[StageFolder]:
+    return [StageFolder(run, name) for name in STAGES]
+
+
+def find_checkpoint(run: Path, stage: str | None = None) -> Path:
+    """`run` is a checkpoint, a stage's folder, or a run folder, which means its last finished stage."""
+    if not run.exists():
+        raise InputError(f"There is no run folder or checkpoint at {run}. `captionplan train` makes one.")
+    for direct in (run, StageFolder(run.parent, run.name).checkpoint):
+        if direct.is_file():
+            return direct
+    finished = {folder.name: folder.checkpoint for folder in stage_folders(run) if folder.finished}
+    if not finished:
+        raise InputError(f"{run} has no finished stage. Run `captionplan train` on it.")
+    if stage is not None and stage not in finished:
+        raise InputError(f"{run} has no finished stage {stage!r}. It has {', '.join(finished)}.")
+    return finished[stage or list(finished)[-1]]
+
+
+def records_folder(checkpoint: Path) -> Path:
+    """In the checkpoint's run folder or, for one that was copied out of its run, beside it."""
+    stage = checkpoint.resolve().parent
+    return (stage.parent if stage.name in STAGES else stage) / RECORDS

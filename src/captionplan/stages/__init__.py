@@ -1,0 +1,1 @@
+"""One LightningModule a file: a loss, its metrics and its optimiser."""
