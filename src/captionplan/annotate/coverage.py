@@ -11,9 +11,7 @@ NOUNS_LISTED = 20
 
 _ARTICLES = frozenset({"a", "an", "the"})
 _AFTER_A_PHRASE = frozenset({"", "in", "on", "at", "with", "is", "are", "near", "by", "while"})
-_NOT_NOUNS = frozenset(
-    {"other", "black", "white", "red", "blue", "green", "brown", "yellow", "pink", "orange"}
-)
+_COLOURS = frozenset({"black", "white", "red", "blue", "green", "brown", "yellow", "pink", "orange"})
 
 
 def measure_coverage(captions: Sequence[Sequence[str]], plans: Sequence[Sequence[Step]]) -> Coverage:
@@ -21,9 +19,7 @@ def measure_coverage(captions: Sequence[Sequence[str]], plans: Sequence[Sequence
     unmatched: Counter[str] = Counter()
     for words, plan in zip(captions, plans, strict=True):
         matched = {i for step in plan for i in range(step.mention.start, step.mention.end)}
-        unmatched.update(
-            noun for i, noun in enumerate(map(singular, words)) if noun in nouns and i not in matched
-        )
+        unmatched.update(singular(w) for i, w in enumerate(words) if w in nouns and i not in matched)
     return Coverage(
         one_mention=sum(len(plan) >= 1 for plan in plans) / len(plans),
         two_mentions=sum(len(plan) >= 2 for plan in plans) / len(plans),
@@ -33,13 +29,15 @@ def measure_coverage(captions: Sequence[Sequence[str]], plans: Sequence[Sequence
 
 
 def _likely_nouns(captions: Sequence[Sequence[str]]) -> set[str]:
-    """Words that at times make a whole phrase with an article, as in "a ball in". It needs no tagger."""
+    """A guess that needs no tagger: words that often follow an article or a colour, and can end a phrase."""
     uses: Counter[str] = Counter()
-    alone: Counter[str] = Counter()
+    introduced: Counter[str] = Counter()
+    heads = set()
     for words in captions:
         uses.update(words)
-        triples = zip(words, words[1:], [*words[2:], ""], strict=False)
-        alone.update(
-            word for before, word, after in triples if before in _ARTICLES and after in _AFTER_A_PHRASE
-        )
-    return {singular(word) for word, count in alone.items() if count >= uses[word] / 200} - _NOT_NOUNS
+        for before, word, after in zip(words, words[1:], [*words[2:], ""], strict=False):
+            if before in _ARTICLES or before in _COLOURS:
+                introduced[word] += 1
+            if before in _ARTICLES and after in _AFTER_A_PHRASE:
+                heads.add(word)
+    return {word for word in heads if introduced[word] >= uses[word] / 4} - _COLOURS - {"other"}

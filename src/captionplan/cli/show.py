@@ -48,9 +48,8 @@ def record(record: "Record") -> None:
     order = record.plan_order or {}
     for key, meaning in (("pairs", "Pairs of mentions in order"), ("first", "First mention ranked first")):
         if f"pointer_{key}" in order:
-            print(
-                f"{meaning}: pointer {order[f'pointer_{key}']:.1%}, by confidence {order[f'confidence_{key}']:.1%}"
-            )
+            pointer, confidence = order[f"pointer_{key}"], order[f"confidence_{key}"]
+            print(f"{meaning}: pointer {pointer:.1%}, by confidence {confidence:.1%}")
 
 
 def samples(record: "Record") -> None:

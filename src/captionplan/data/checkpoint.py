@@ -55,10 +55,10 @@ class Checkpoint:
                 OSError,
             ) as error:
                 raise InputError(
-                    f"{path} is not a whole captionplan checkpoint. Give a run folder, or a stage's model.ckpt."
+                    f"{path} is not a whole checkpoint. Give a run folder, or a stage's model.ckpt."
                 ) from error
         FORMAT.check(stored, path)
-        typed = {
+        typed: dict[str, Any] = {
             "vocabulary": Vocabulary(stored["vocabulary"]),
             "kind": FeatureKind(**stored["kind"]),
             "scaling": stored["scaling"] and Scaling(**stored["scaling"]),

@@ -23,7 +23,7 @@ class _Counts(NamedTuple):
     codes: np.ndarray  # the distinct n-grams of all the sentences, sorted
     sentence: np.ndarray
     gram: np.ndarray  # an index into `codes`
-    count: np.ndarray
+    times: np.ndarray
 
 
 def _count(sentences: Ragged) -> _Counts:
@@ -66,7 +66,7 @@ class CiderTable:
         once = seen[np.diff(seen, prepend=-1) != 0]
         self.idf = self.log_images - np.log(np.bincount(once % max(len(self.codes), 1)))
         self.keys = counts.sentence * len(self.codes) + counts.gram
-        self.weights = counts.count * self.idf[counts.gram]
+        self.weights = counts.times * self.idf[counts.gram]
         self.norms = _norms(counts, self.weights, len(references))
         self.bigrams = _bigrams(references)
 
@@ -74,7 +74,7 @@ class CiderTable:
         """Each caption's score against the references of its image."""
         counts = _count(captions)
         gram = _look_up(self.codes, self.grams, counts.codes, -1).astype(np.int64)[counts.gram]
-        weights = counts.count * _look_up(self.grams, self.idf, gram, self.log_images)
+        weights = counts.times * _look_up(self.grams, self.idf, gram, self.log_images)
 
         # A pair is a caption with one of its references.
         first = self.first_reference[images]

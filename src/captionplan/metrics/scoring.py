@@ -33,7 +33,7 @@ def score(
     """Scores times 100, as in the papers."""
     words = [tokenize(caption) for caption in captions]
     truths = [[tokenize(reference) for reference in group] for group in references]
-    scores = {}
+    scores: dict[str, float] = {}
     for name in metrics:
         metric = METRICS[name]()
         metric.update(words, truths)

@@ -28,7 +28,7 @@ class SeedEachEpoch(Callback):
 
 
 class Ledger(Callback):
-    """Keeps the best epoch and the time spent. Both are saved inside the resume file, so they stay in step."""
+    """Keeps the best epoch and the time spent. Both are saved in the resume file."""
 
     def __init__(self, name: str, resume: Path) -> None:
         self.name, self.resume = name, resume

@@ -37,7 +37,9 @@ def write_captions(
     steppers, followed = [], []
     for model in models:
         regions, planner = model.regions(images), as_planner(model.network)
-        plans = planner and (model.on_device(oracle) if oracle else planner.plan(regions))
+        plans = None
+        if planner is not None:
+            plans = planner.plan(regions) if oracle is None else model.on_device(oracle)
         steppers.append(model.stepper(regions, plans))
         followed.append(plans.regions.tolist() if plans else [[] for _ in images])
     stepper = steppers[0] if len(steppers) == 1 else Ensemble(steppers)

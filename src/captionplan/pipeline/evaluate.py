@@ -89,8 +89,8 @@ def _check(models: Sequence[Trained], dataset: Dataset, writes: bool, oracle: st
             raise InputError(f"{model.path} does not plan, so it cannot follow oracle plans.")
         if model.checkpoint.vocabulary.words != first.checkpoint.vocabulary.words:
             raise InputError(
-                f"{first.path} ({first.checkpoint.vocabulary}) and {model.path} ({model.checkpoint.vocabulary}) "
-                "have different vocabularies. Train an ensemble's members on one dataset."
+                f"{first.path} has one vocabulary ({first.checkpoint.vocabulary}) and {model.path} another "
+                f"({model.checkpoint.vocabulary}). Train an ensemble's members on one dataset."
             )
 
 

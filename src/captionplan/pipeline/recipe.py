@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -10,7 +11,6 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from captionplan import recipes
 from captionplan.decoding.beam import BeamSettings
 from captionplan.errors import InputError
 from captionplan.models.catalogue import model_class
@@ -21,7 +21,7 @@ from captionplan.stages.scst import SCSTSettings
 from captionplan.stages.stage import StageSettings
 
 STAGES = ("pointer", "captioner", "joint", "scst")
-SHIPPED = Path(recipes.__file__).parent
+SHIPPED = Path(str(resources.files("captionplan.recipes")))
 
 MAX_BYTES = 100_000
 MAX_ANCESTORS = 20
@@ -67,7 +67,7 @@ def stored_recipe(plain: Mapping[str, Any]) -> Recipe:
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat

@@ -141,10 +141,8 @@ def _run_stage(
         cost=[*(start.cost if start else []), cost],
     ).save(folder.checkpoint)
     folder.resume.unlink()
-    kept = ledger.validation
-    say(
-        f"{folder.name}: kept epoch {kept['epoch']} ({stage.monitor} {kept[stage.monitor]:.4g}) in {folder.checkpoint}"
-    )
+    epoch, best = ledger.validation["epoch"], ledger.validation[stage.monitor]
+    say(f"{folder.name}: kept epoch {epoch} ({stage.monitor} {best:.4g}) in {folder.checkpoint}")
 
 
 def _measure_scaling(dataset: Dataset) -> Scaling:

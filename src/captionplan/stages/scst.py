@@ -35,7 +35,7 @@ class SCSTSettings(StageSettings):
 
 
 def sample_log_probs(model: Captioner, memory: Any, samples: Tensor) -> Tensor:
-    """[B, C] the log-probability with which `sample` draws `samples` [B, C, T], in one teacher-forced pass."""
+    """[B, C] the log-probability that `sample` draws `samples` [B, C, T], in one teacher-forced pass."""
     words = samples.flatten(0, 1)
     image = torch.arange(len(samples), device=words.device).repeat_interleave(samples.shape[1])
     caption, position = (words != PAD).nonzero(as_tuple=True)

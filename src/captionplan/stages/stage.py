@@ -95,4 +95,4 @@ def parts(model: nn.Module, names: list[str]) -> list[nn.Module]:
         if not isinstance(part, nn.Module | None):
             known = ", ".join(child for child, module in model.named_children() if list(module.parameters()))
             raise InputError(f"A stage's `freeze` names {name!r}, but the model's parts are {known}.")
-    return [part for part in found if part is not None]
+    return [part for part in found if isinstance(part, nn.Module)]
