@@ -1,0 +1,88 @@
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from captionplan.cli.app import main
+from captionplan.data.dataset import Dataset
+from captionplan.pipeline.synth import synth
+from captionplan.pipeline.train import train
+from tests.samples import quick_recipe
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A folder of 40 synthetic scenes. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("data") / "scenes"
+    synth(folder, 40)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dataset(scenes):
+    return Dataset.load(scenes)
+
+
+@pytest.fixture(scope="session")
+def finished_run(scenes, tmp_path_factory):
+    """All four stages, barely trained. Tests may add records to it, and nothing else."""
+    run = tmp_path_factory.mktemp("runs") / "run"
+    train(quick_recipe(), scenes, run)
+    return run
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("CAPTIONPLAN_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public data is absent: set CAPTIONPLAN_TEST_DATA")
+    return folder
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run the command in this process. A traceback would surface as the test's failure."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["captionplan", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stopped.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_detector(tmp_path_factory):
+    """Settings for a real OWL-ViT that is tiny and untrained, so that nothing is downloaded."""
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+    from transformers import OwlViTConfig, OwlViTForObjectDetection, PreTrainedTokenizerFast
+
+    from captionplan.ingest.detector import DetectorSettings
+
+    folder = tmp_path_factory.mktemp("owlvit")
+    letters = ["?", *"abcdefghijklmnopqrstuvwxyz", "END"]
+    tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(letters)}, [], unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.post_processor = processors.TemplateProcessing(single="$A END", special_tokens=[("END", 27)])
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="?").save_pretrained(folder)
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = sizes | {"vocab_size": 28, "max_position_embeddings": 32, "bos_token_id": 0, "eos_token_id": 27}
+    vision = sizes | {"image_size": 64, "patch_size": 8}
+    model = OwlViTForObjectDetection(OwlViTConfig(text_config=text, vision_config=vision, projection_dim=16))
+    torch.manual_seed(0)
+    for parameter in model.parameters():
+        if parameter.ndim > 1:
+            torch.nn.init.normal_(parameter, std=0.1)
+    model.save_pretrained(folder)
+    return DetectorSettings(model=str(folder), size=32, regions=4)

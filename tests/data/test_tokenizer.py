@@ -1,0 +1,44 @@
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from captionplan.data.tokenizer import tokenize
+
+
+@pytest.mark.parametrize(
+    ("caption", "words"),
+    [
+        ("A man's T-shirt, wet.", "a man 's t-shirt wet"),
+        ("It can't; he cannot", "it ca n't he can not"),
+        ('A "STOP" sign (red)', "a stop sign -lrb- red -rrb-"),
+        ("1,000 dogs at 10:30 in the U.S.", "1,000 dogs at 10:30 in the u.s."),
+        ("the dog\u2019s caf\u00e9\r\nand\u2028more", "the dog 's caf\u00e9 and more"),
+        ("dogs -- cats ...", "dogs cats"),
+    ],
+)
+def test_known_splits(caption, words):
+    assert tokenize(caption) == words.split()
+
+
+@given(
+    st.lists(st.sampled_from(["Dog", "'s", "can't", "t-shirt", "(", ")", ",", ".", "3.5", "Mr.", " ", " "]))
+)
+def test_a_written_caption_is_scored_as_the_words_it_was_written_with(parts):
+    words = tokenize(" ".join(parts))
+    assert tokenize(" ".join(words)) == words
+
+
+@pytest.mark.real_data
+@pytest.mark.skipif(not shutil.which("java"), reason="pycocoevalcap's tokenizer needs Java")
+def test_real_captions_split_as_in_pycocoevalcap(real_data):
+    from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+
+    lines = (real_data / "flickr8k" / "Flickr8k.token.txt").read_text().splitlines()
+    coco = json.loads((real_data / "coco" / "captions_val2017.json").read_text())["annotations"]
+    captions = [line.split("\t")[1] for line in lines] + [entry["caption"] for entry in coco]
+    theirs = PTBTokenizer().tokenize({i: [{"caption": caption}] for i, caption in enumerate(captions)})
+    differing = [caption for i, caption in enumerate(captions) if tokenize(caption) != theirs[i][0].split()]
+    assert len(differing) < len(captions) / 1000

@@ -1,0 +1,105 @@
+from itertools import product
+
+import pytest
+import torch
+
+from captionplan.data.batch import Captions
+from captionplan.data.vocabulary import BOS, EOS, PAD, UNK
+from captionplan.decoding.beam import BeamSettings, beam_search
+from captionplan.decoding.ensemble import Ensemble
+from captionplan.decoding.sampling import greedy, sample
+from captionplan.stages.scst import sample_log_probs
+from tests.samples import images, network, regions
+
+WORDS = [4, 5, 6]
+
+
+def talker(seed):
+    """A network with three words and sharp opinions, so that searches differ and lengths vary."""
+    model = network(vocabulary=7, seed=seed).requires_grad_(False)
+    model.writer.output.weight *= 3
+    return model
+
+
+def start(model, stored=None, max_words=8):
+    return model.stepper(model.encode(regions(stored)), max_words)
+
+
+def trimmed(captions):
+    return [[word for word in caption if word != PAD] for caption in captions.tolist()]
+
+
+def every_caption(max_words):
+    ended = [[*words, EOS] for n in range(1, max_words) for words in product(WORDS, repeat=n)]
+    captions = ended + [list(words) for words in product(WORDS, repeat=max_words)]
+    return torch.tensor([caption + [PAD] * (max_words - len(caption)) for caption in captions])
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("penalty", [0, 1])
+def test_beam_1_is_greedy(seed, penalty):
+    model = talker(seed)
+    assert trimmed(beam_search(start(model), BeamSettings(1, penalty), 8)) == trimmed(greedy(start(model), 8))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("penalty", [0, 0.7, 2])
+def test_a_wide_beam_equals_brute_force(seed, penalty):
+    model, candidates = talker(seed), every_caption(4)
+    scores = sample_log_probs(model, model.encode(regions()), candidates.expand(6, -1, -1))
+    best = (scores / (candidates != PAD).sum(dim=1) ** penalty).argmax(dim=1)
+    assert trimmed(beam_search(start(model), BeamSettings(200, penalty), 4)) == trimmed(candidates[best])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_batch_companions_do_not_change_a_search(seed):
+    model, settings = talker(seed), BeamSettings(3, 0.5)
+    alone = [trimmed(beam_search(start(model, [image]), settings, 8))[0] for image in images()]
+    assert trimmed(beam_search(start(model), settings, 8)) == alone
+
+
+def test_cached_decoding_equals_teacher_forcing():
+    model = network()
+    words = torch.randint(4, 80, (6, 3, 7))
+    memory = model.encode(regions())
+    whole = model.word_logits(memory, Captions(words.flatten(0, 1), torch.arange(6).repeat_interleave(3)))
+    stepper = model.stepper(memory, 7)
+    steps = [stepper.step(torch.full((6, 1), BOS)).expand(-1, 3, -1)]
+    stepper.keep(torch.arange(6), torch.zeros(6, 3, dtype=torch.long))
+    steps += [stepper.step(words[:, :, t]) for t in range(6)]
+    torch.testing.assert_close(torch.stack(steps, dim=2).flatten(0, 2), whole, atol=1e-5, rtol=1e-4)
+
+
+def test_samples_come_from_the_distribution_that_scst_differentiates():
+    model, one, candidates = talker(1), images(1), every_caption(3)
+    expected = sample_log_probs(model, model.encode(regions(one)), candidates[None])[0].exp()
+    drawn = sample(start(model, one), 20_000, 3)[0]
+    observed = (drawn[:, None] == candidates).all(dim=2).float().mean(dim=0)
+    assert expected.sum().item() == pytest.approx(1)
+    torch.testing.assert_close(observed, expected, atol=0.015, rtol=0)
+
+
+def test_no_caption_is_empty_or_holds_a_special_token():
+    model = talker(0)
+    model.writer.output.bias[[PAD, BOS, UNK]] = 100
+    model.writer.output.bias[EOS] = 50
+    written = [
+        greedy(start(model), 8),
+        sample(start(model), 4, 8)[:, 3],
+        beam_search(start(model), BeamSettings(), 8),
+    ]
+    for caption in (caption for captions in written for caption in trimmed(captions)):
+        assert caption[0] in WORDS
+        assert caption[1:] == [EOS]
+
+
+def test_an_ensemble_averages_probabilities():
+    members, starts = [talker(0), talker(1)], torch.full((6, 1), BOS)
+    mean = sum(start(model).step(starts).softmax(dim=-1) for model in members) / 2
+    torch.testing.assert_close(
+        Ensemble([start(model) for model in members]).step(starts).softmax(dim=-1), mean
+    )
+    twins = Ensemble([start(members[0]), start(members[0])])
+    assert torch.equal(
+        beam_search(twins, BeamSettings(), 8), beam_search(start(members[0]), BeamSettings(), 8)
+    )

@@ -1,0 +1,63 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+
+from captionplan.data.checkpoint import Checkpoint
+from captionplan.data.ragged import Ragged
+from captionplan.data.record import Record
+from captionplan.metrics.scoring import METRICS, score
+from captionplan.pipeline.evaluate import evaluate
+from captionplan.pipeline.synth import synth
+
+
+def test_the_record_and_the_results_file_agree(finished_run, dataset, tmp_path):
+    record = evaluate([finished_run], dataset.folder, out=tmp_path / "results.json")
+    assert Record.load(finished_run / "records" / "scst-test.json") == record
+    results, tested = json.loads((tmp_path / "results.json").read_text()), dataset.images[-4:]
+    assert [list(entry) for entry in results] == [["image_id", "caption"]] * 4
+    assert [entry["image_id"] for entry in results] == [image.id for image in tested]
+    assert (
+        score([r["caption"] for r in results], [image.references for image in tested], METRICS)
+        == record.scores
+    )
+    assert (record.oracle, record.transfer, record.dataset) == (None, False, dataset.reference)
+    assert [cost["stage"] for cost in record.models[0]["cost"]] == ["pointer", "captioner", "joint", "scst"]
+
+
+def test_validation_during_training_is_what_evaluate_reports(finished_run, scenes):
+    during = Checkpoint.load(finished_run / "joint" / "model.ckpt").validation["val/CIDEr-D"]
+    assert evaluate([finished_run], scenes, "val", "joint").scores["CIDEr-D"] == pytest.approx(
+        during, rel=1e-5
+    )
+
+
+def test_references_reach_the_model_only_as_a_labelled_oracle(finished_run, dataset, tmp_path):
+    other = [replace(image, references=["a hat"] * 5) for image in dataset.images]
+    plans = Ragged.of([[3, 1]] * len(dataset.tokens))
+    replace(dataset, folder=tmp_path, images=other, plans=plans, mention_words=plans).save()
+    assert evaluate([finished_run], tmp_path).captions == evaluate([finished_run], dataset.folder).captions
+
+    oracle, names = evaluate([finished_run], tmp_path, oracle="plans"), dataset.features.kind.objects
+    assert oracle.oracle == "plans"
+    assert oracle.captions[-1]["plan"] == [names[i] for i in dataset.stored(39).object_ids[[3, 1], 0]]
+
+
+def test_different_evaluations_keep_their_own_records(finished_run, scenes, tmp_path):
+    run = shutil.copytree(finished_run, tmp_path / "run", ignore=shutil.ignore_patterns("records"))
+    synth(tmp_path / "other", 20, seed=5)
+    assert evaluate([run], tmp_path / "other").transfer
+    assert list(evaluate([run], scenes, metrics="cider").scores) == ["CIDEr-D"]
+    assert evaluate([run], scenes, stage="pointer").scores == {}
+    assert evaluate([run, run], scenes).captions == evaluate([run], scenes).captions
+    evaluate([run], scenes, beam=1)
+    evaluate([run], scenes, oracle="plans")
+    assert len(list(run.glob("records/*"))) == 7
+
+
+def test_a_checkpoint_stands_alone_and_holds_only_plain_values(finished_run, scenes, tmp_path):
+    copy = shutil.copy(finished_run / "scst" / "model.ckpt", tmp_path / "mine.ckpt")
+    assert torch.load(copy, weights_only=True)["format"] == "captionplan-checkpoint"
+    assert evaluate([copy], scenes).captions == evaluate([finished_run], scenes).captions

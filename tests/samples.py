@@ -1,0 +1,47 @@
+"""Small inputs that several test files build."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from PIL import Image
+
+from captionplan.data.batch import Regions
+from captionplan.data.features import PER_REGION, as_stored
+from captionplan.ingest.synthetic import KIND, WIDTH, scenes
+from captionplan.models.captioner import Sizes
+from captionplan.models.hsplan.network import HSPlan, HSPlanConfig
+from captionplan.pipeline.recipe import STAGES, load_recipe
+
+QUICK = ["model.width=16", "logging.wandb=disabled", *(f"{stage}.epochs=1" for stage in STAGES)]
+
+
+def quick_recipe(*overrides):
+    return load_recipe("hsplan-tiny", [*QUICK, *overrides])
+
+
+def network(vocabulary=80, seed=0, **changes):
+    """An untrained HS-PLAN with every optional input on, and dropout off."""
+    torch.manual_seed(seed)
+    config = HSPlanConfig(width=16, heads=2, feed_forward=32, encoder_layers=1, decoder_layers=2)
+    config = replace(config, **{"boxes": True, "global_feature": True} | changes)
+    return HSPlan(config, Sizes(WIDTH, WIDTH, len(KIND.objects + KIND.attributes), vocabulary)).eval()
+
+
+def images(count=6):
+    """Scenes with from 4 to 8 regions."""
+    return [as_stored(scene.image) for scene in scenes(count, seed=1)]
+
+
+def regions(stored=None):
+    return Regions.of(stored or images(), KIND)
+
+
+def reordered(image, order):
+    return replace(image, **{name: getattr(image, name)[order] for name in PER_REGION})
+
+
+def picture(seed=0, size=(48, 32)):
+    """Blocks of colour, which survive JPEG."""
+    blocks = np.random.default_rng(seed).integers(0, 256, (2, 3, 3), dtype=np.uint8)
+    return Image.fromarray(blocks).resize(size, Image.Resampling.NEAREST)

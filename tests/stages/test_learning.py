@@ -1,0 +1,46 @@
+"""Each stage learns the synthetic task, and fails to when the features are another scene's."""
+
+import csv
+
+import pytest
+
+from captionplan.pipeline.evaluate import evaluate
+from captionplan.pipeline.recipe import load_recipe
+from captionplan.pipeline.synth import synth
+from captionplan.pipeline.train import train
+
+
+def trained(folder, shuffled):
+    synth(folder / "data", 300, shuffled=shuffled)
+    train(load_recipe("hsplan-tiny", ["logging.wandb=disabled"]), folder / "data", folder / "run")
+    return lambda stage: evaluate([folder / "run"], folder / "data", "val", stage), folder / "run"
+
+
+@pytest.fixture(scope="module")
+def true(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("true"), shuffled=False)
+
+
+@pytest.fixture(scope="module")
+def shuffled(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("shuffled"), shuffled=True)
+
+
+def test_the_pointer_learns_the_order_of_mention(true, shuffled):
+    order, control = true[0]("pointer").plan_order, shuffled[0]("pointer").plan_order
+    assert order["pointer_pairs"] > 0.72 > 0.62 > order["confidence_pairs"]
+    assert order["pointer_first"] > control["pointer_first"] + 0.15
+
+
+@pytest.mark.parametrize("stage", ["captioner", "joint", "scst"])
+def test_captions_depend_on_the_image(true, shuffled, stage):
+    record = true[0](stage)
+    assert record.scores["CIDEr-D"] > 400 > 100 > shuffled[0](stage).scores["CIDEr-D"]
+    assert len({entry["caption"] for entry in record.captions}) >= 28
+    assert record.bad_endings == 0
+
+
+def test_scst_raises_its_reward(true):
+    with (true[1] / "scst" / "log" / "version_0" / "metrics.csv").open() as file:
+        rewards = [float(row["train/reward"]) for row in csv.DictReader(file) if row["train/reward"]]
+    assert rewards[-1] > rewards[0] + 5

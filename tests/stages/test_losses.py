@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+from pycocoevalcap.cider.cider import Cider
+
+from captionplan.data.batch import padded
+from captionplan.data.checkpoint import Checkpoint
+from captionplan.data.datamodule import Batches
+from captionplan.data.vocabulary import EOS, PAD
+from captionplan.decoding.beam import BeamSettings
+from captionplan.stages import scst
+from captionplan.stages.captioner import CaptionerSettings, CaptionerStage
+from captionplan.stages.joint import JointSettings, JointStage
+from captionplan.stages.pointer import PointerStage
+from captionplan.stages.reward import CiderReward
+from captionplan.stages.stage import Stage, StageSettings, Task
+from tests.samples import network
+
+
+@pytest.fixture
+def task(dataset, monkeypatch):
+    monkeypatch.setattr(Stage, "log_mean", lambda *_: None)  # there is no Trainer to log to
+    return Task(dataset, 20, BeamSettings())
+
+
+@pytest.fixture
+def batch(dataset):
+    return Batches(dataset, None, 20)[[0, 1, 2]]
+
+
+def test_losses_sum_over_steps_and_average_over_captions(task, batch):
+    model = network(plan="full")
+    torch.nn.init.zeros_(model.writer.output.weight)
+    torch.nn.init.zeros_(model.writer.output.bias)
+    torch.nn.init.zeros_(model.pointer.bilinear.weight)
+    words = (batch.captions.words != PAD).sum().item() / 15 * np.log(80)
+    plan = torch.lgamma(batch.regions.mask.sum(dim=1) + 1.0).mean().item()  # log n! for a blind pointer
+    assert PointerStage(model, StageSettings(), task).loss(batch).item() == pytest.approx(plan)
+    assert CaptionerStage(model, CaptionerSettings(), task).loss(batch).item() == pytest.approx(words)
+    assert JointStage(model, JointSettings(), task).loss(batch).item() == pytest.approx(
+        0.3 * plan + 0.7 * words
+    )
+
+
+def test_predicted_plans_replace_the_oracles_in_training_only(task, batch):
+    model = network()
+    stage = JointStage(model, JointSettings(plan_weight=0, predicted_plans=1), task)
+    xe = CaptionerStage(model, CaptionerSettings(), task)
+    predicted = batch.plans._replace(regions=model.plan(batch.regions).regions[batch.plans.image])
+    torch.testing.assert_close(stage.loss(batch), xe.loss(batch._replace(plans=predicted)))
+    assert stage.loss(batch) != xe.loss(batch)
+    torch.testing.assert_close(stage.eval().loss(batch), xe.loss(batch))
+
+
+def test_the_reward_is_cider_d_on_the_training_split_with_the_end_token(dataset):
+    training = dataset.split("train")
+    # Whole references, cut ones that end, and cut ones that run out of room.
+    captions = [[*dataset.tokens[5 * i][: 3 + i], *([EOS] if i % 3 else [])] for i in training]
+    references = {i: [f"{text} <eos>" for text in dataset.images[i].references] for i in training}
+    texts = {i: [" ".join(dataset.vocabulary.words[word] for word in captions[i])] for i in training}
+    found = CiderReward(dataset)(
+        padded(list(map(np.array, captions)), PAD).long()[:, None], torch.tensor(training)
+    )
+    assert found[:, 0].tolist() == pytest.approx(Cider().compute_score(references, texts)[1], abs=1e-5)
+
+
+@pytest.mark.parametrize(("baseline", "advantages"), [("mean", [-2.5, -1, 3.5]), ("greedy", [0, 1, 4])])
+def test_scst_weights_each_sample_by_its_advantage(task, batch, monkeypatch, baseline, advantages):
+    stage = scst.SCSTStage(network(), scst.SCSTSettings(samples=3, baseline=baseline), task)
+    stage.reward = lambda words, _: torch.tensor([1.0, 2, 5])[: words.shape[1]].expand(3, -1)
+    log_probs = torch.zeros(3, 3, requires_grad=True)
+    monkeypatch.setattr(scst, "sample_log_probs", lambda *_: log_probs)
+    stage.loss(batch).backward()
+    assert (-9 * log_probs.grad[0]).tolist() == pytest.approx(advantages)
+
+
+def test_scst_runs_without_dropout(task):
+    stage = scst.SCSTStage(network().train(), scst.SCSTSettings(), task)
+    stage.on_train_epoch_start()
+    assert not any(module.training for module in stage.model.modules())
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "moved"),
+    [
+        ("pointer", "captioner", {"reconstruction", "encoder", "writer"}),
+        ("captioner", "joint", {"reconstruction", "pointer", "encoder", "writer"}),
+        ("joint", "scst", {"encoder", "writer"}),
+    ],
+)
+def test_each_stage_starts_from_the_last_and_moves_only_its_parts(finished_run, before, after, moved):
+    old, new = (Checkpoint.load(finished_run / stage / "model.ckpt") for stage in (before, after))
+    assert new.parent == {"stage": before, "id": old.id}
+    assert {
+        key.split(".")[0] for key in old.weights if not torch.equal(old.weights[key], new.weights[key])
+    } == moved

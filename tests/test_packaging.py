@@ -1,0 +1,41 @@
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+
+from captionplan.pipeline.recipe import flatten, load_recipe
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_a_wheel_holds_every_source_file_and_recipe(tmp_path):
+    for name in ("src", "experiments/recipes"):
+        shutil.copytree(
+            ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info")
+        )
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path)
+    source, recipes = tmp_path / "src", tmp_path / "experiments" / "recipes"
+    expected = {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
+    expected |= {f"captionplan/recipes/{path.name}" for path in recipes.iterdir()}
+
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation"], cwd=tmp_path, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if name.startswith("captionplan/")} == expected
+
+
+def test_make_stage3_makes_the_data_and_trains_through_joint():
+    command = ["make", "--dry-run", "--always-make", "stage3", "ARGS=seed=2"]
+    planned = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert re.search(
+        r"(?s)synth --out data/synth.*--run \"runs/synth-hsplan-tiny\" --through joint seed=2", planned
+    )
+
+
+def test_the_manual_names_every_recipe_key():
+    manual = (ROOT / "docs" / "training.md").read_text()
+    keys = {key.rpartition(".")[2] for key in flatten(asdict(load_recipe("hsplan-tiny")))}
+    assert {key for key in keys if not re.search(rf"[`.]{key}`", manual)} == set()
