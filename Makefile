@@ -23,7 +23,7 @@ STAGES  := stage1 stage2 stage3 stage4
 .NOTPARALLEL:
 
 demo: install
-	$(BIN)/captionplan demo --out runs/demo
+	$(BIN)/captionplan demo --out runs/demo --overwrite
 
 $(STAGES): stage%: install $(if $(filter $(SYNTH),$(DATA)),$(SYNTH)/dataset.json)
 	$(BIN)/captionplan train "$(RECIPE)" --data "$(DATA)" --run "$(RUN)" --through $(STAGE_$*) $(ARGS)

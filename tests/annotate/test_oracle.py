@@ -42,6 +42,8 @@ def plan(caption, *labels, extra=()):
         ("A dog eats hot dogs", ["hot dog", "dog"], ["dog", "hot dog"]),
         ("A tennis ball", ["ball"], ["ball"]),
         ("A parked car and short hair", ["park", "shorts"], []),
+        ("A dog leaves", ["dog", "leaf"], ["dog"]),
+        ("A baby bear", ["person", "bear"], ["bear"]),
         ("A settee", ["sofa,settee"], ["sofa,settee"]),
         ("A dog and a dog", ["dog"], ["dog"]),
     ],

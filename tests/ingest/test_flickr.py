@@ -38,6 +38,8 @@ def test_a_token_file_reads_the_same_however_it_was_saved(tmp_path, separator, e
         ("a.jpg#0\tA dog\nthat ran on\n", "utf-8", "line 2: expected"),
         ("a.jpg\tA dog\nb.jpg#0\tA cat\n", "utf-8", "line 1: expected"),
         ("a.jpg#0\tA dog\na.jpg#1\t\n", "utf-8", "line 2: the caption is empty"),
+        ("a.jpg#0\t...\n", "utf-8", "line 1: the caption is empty"),
+        ("a.jpg#0\tA dog\tchecked\n", "utf-8", "line 1: there is a third column"),
         ("\n", "utf-8", "no captions"),
         ("a.jpg#0\tA dog", "utf-16", "Save it as UTF-8"),
         ("a.jpg#0\tA caf\u00e9 .", "cp1252", "Save it as UTF-8"),
@@ -49,7 +51,12 @@ def test_a_faulty_token_file_is_refused_with_the_place(tmp_path, text, encoding,
         read_token_file(saved(tmp_path, text, encoding))
 
 
-@pytest.mark.parametrize("first", ["dog", "unknown.jpg", "391895"])
+def test_names_may_hold_spaces_and_hashes_and_a_repeated_row_counts_once(tmp_path):
+    path = saved(tmp_path, "my dog#0\tA dog\nTrip #2 a.jpg#0\tA cat\nmy dog#0\tA dog\nmy dog#1\tA dog")
+    assert read_token_file(path) == {"my dog": ["A dog", "A dog"], "Trip #2 a.jpg": ["A cat"]}
+
+
+@pytest.mark.parametrize("first", ["dog", "unknown.jpg", "391895", "typo1"])
 def test_a_split_list_loses_its_title_but_never_an_image(tmp_path, first):
     path = saved(tmp_path, f'\ufeff2024 training list\r\nimage\r\n\r\n {first} ,\r\n"b.jpg"')
     assert read_split_list(path, {"dog", "b.jpg"}.__contains__) == [first, "b.jpg"]

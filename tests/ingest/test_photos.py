@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from captionplan.errors import InputError
 from captionplan.ingest.photos import find_photos, read_photo
@@ -28,10 +28,30 @@ def test_other_modes_and_formats(tmp_path, mode, name):
     assert looks_like(tmp_path / name, picture().convert(mode))
 
 
-def test_16_bit_grey_is_scaled_not_clipped(tmp_path):
-    grey = picture().convert("L")
-    Image.fromarray(np.asarray(grey).astype(np.uint16) * 257).save(tmp_path / "a.png")
-    assert looks_like(tmp_path / "a.png", grey)
+@pytest.mark.parametrize(("kind", "step"), [(np.uint16, 257), (np.int32, 257), (np.float32, 1 / 255)])
+def test_deep_grey_is_scaled_not_clipped(tmp_path, kind, step):
+    grey = ImageOps.autocontrast(picture().convert("L"))
+    Image.fromarray(np.asarray(grey).astype(kind) * step).save(tmp_path / "a.tif")
+    assert looks_like(tmp_path / "a.tif", grey)
+
+
+def test_damaged_exif_is_ignored(tmp_path):
+    picture().save(tmp_path / "a.png", exif=b"not what EXIF looks like")
+    assert looks_like(tmp_path / "a.png", picture())
+
+
+def test_a_name_that_cannot_be_stored_is_refused(tmp_path):
+    with pytest.raises(InputError, match="renaming"):
+        read_photo(tmp_path / "caf\udce9.jpg")
+
+
+def test_linked_folders_are_followed_once(tmp_path):
+    for name in ("photos", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "elsewhere" / "a.jpg").touch()
+    (tmp_path / "photos" / "trip").symlink_to("../elsewhere")
+    (tmp_path / "photos" / "loop").symlink_to(".")
+    assert list(find_photos(tmp_path / "photos")) == ["trip/a.jpg"]
 
 
 def test_transparency_goes_on_white(tmp_path):

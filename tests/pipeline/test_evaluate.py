@@ -45,6 +45,13 @@ def test_references_reach_the_model_only_as_a_labelled_oracle(finished_run, data
     assert oracle.captions[-1]["plan"] == [names[i] for i in dataset.stored(39).object_ids[[3, 1], 0]]
 
 
+def test_training_images_under_another_split_are_not_taken_as_held_out(finished_run, dataset, tmp_path):
+    moved = [replace(image, split="test") for image in dataset.images[:3]] + dataset.images[3:]
+    replace(dataset, folder=tmp_path, images=moved).save()
+    assert evaluate([finished_run], tmp_path).seen_images == 3
+    assert evaluate([finished_run], dataset.folder).seen_images == 0
+
+
 def test_different_evaluations_keep_their_own_records(finished_run, scenes, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "run", ignore=shutil.ignore_patterns("records"))
     synth(tmp_path / "other", 20, seed=5)

@@ -60,15 +60,23 @@ def test_changed_settings_show_the_difference_and_overwrite_keeps_earlier_stages
 
 
 def test_init_runs_only_the_later_stages(scenes, finished_run, tmp_path):
-    train(quick_recipe(), scenes, tmp_path, init=finished_run / "joint")
+    train(quick_recipe("joint.epochs=9"), scenes, tmp_path, init=finished_run / "joint")
+    assert Checkpoint.load(tmp_path / "scst" / "model.ckpt").recipe["joint"]["epochs"] == 1
     assert set(finished(tmp_path)) == {"scst"}
     assert same_weights(tmp_path / "scst", finished_run / "scst")
     with pytest.raises(InputError, match=r"set model\.heads=4"):
         train(quick_recipe("model.heads=2"), scenes, tmp_path / "other", init=finished_run)
 
 
+def test_a_run_folder_keeps_one_line_of_descent(scenes, finished_run, run):
+    with pytest.raises(InputError, match="not be an ancestor"):
+        train(quick_recipe(), scenes, run, init=finished_run / "joint")
+    train(quick_recipe("model.plan=none"), scenes, run, through="captioner", overwrite=True)
+    assert set(finished(run)) == {"captioner"}
+
+
 def test_overwrite_never_deletes_the_starting_checkpoint(scenes, run):
-    with pytest.raises(InputError, match="starting point"):
+    with pytest.raises(InputError, match="Leave out --init"):
         train(quick_recipe(), scenes, run, init=run, overwrite=True)
     assert len(finished(run)) == 4
 
@@ -146,7 +154,7 @@ def test_every_row_of_table_3_trains(scenes, tmp_path, reconstruction, plan, enc
 def test_a_captioner_from_outside_trains_and_is_scored(scenes, tmp_path):
     (tmp_path / "gru.yaml").write_text(
         "stages: [captioner, scst]\nmodel: {name: 'tests.outside_model:GruCaptioner', width: 24}\n"
-        "captioner: {epochs: 8, lr: 0.03}\nscst: {epochs: 1}\nlogging: {wandb: disabled}"
+        "captioner: {epochs: 8, lr: 0.03, batch_size: 2}\nscst: {epochs: 1}\nlogging: {wandb: disabled}"
     )
     train(load_recipe(str(tmp_path / "gru.yaml")), scenes, tmp_path / "run")
     record = evaluate([tmp_path / "run"], scenes, "train")

@@ -79,11 +79,26 @@ class Lexicon:
             # Straight up and straight down, but never up and then down: a man is not a woman.
             for name in _reach(names, same, broader) | _reach(names, same, narrower):
                 self._meanings.setdefault(name, {})[label] = 1.0 if name in names else KIN_WEIGHT
+        self._animate = _reach({("person",), ("animal",)}, same, narrower)
         self._longest = max(map(len, self._meanings))
 
     def mentions(self, words: Sequence[str]) -> Iterator[Mention]:
-        """Left to right, taking the longest known name at each word."""
+        """The names in a caption, less those that their neighbours show to be verbs or modifiers."""
         lemmas = tuple(map(singular, words))
+        names = list(self._names(lemmas))
+        animate = [name for name in names if lemmas[name.start : name.end] in self._animate]
+        starts = {name.start for name in animate}
+        subjects = {name.end for name in animate if words[name.end - 1] == lemmas[name.end - 1]}
+        for name in names:
+            start, end = name.start, name.end
+            inflected = end == start + 1 and words[start] != lemmas[start] and start not in starts
+            is_verb = inflected and start in subjects  # a man faces, a dog leaves
+            is_modifier = end in subjects and end in starts  # a baby elephant, a female surfer
+            if not (is_verb or is_modifier):
+                yield name
+
+    def _names(self, lemmas: Name) -> Iterator[Mention]:
+        """Left to right, taking the longest known name at each word."""
         start = 0
         while start < len(lemmas):
             for end in range(min(start + self._longest, len(lemmas)), start, -1):

@@ -24,11 +24,11 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already 
 
 
 @app.command()
-def demo(out: OutFolder = Path("captionplan-demo")) -> None:
+def demo(out: OutFolder = Path("captionplan-demo"), overwrite: Overwrite = False) -> None:
     """Train HS-PLAN on synthetic scenes and show its captions."""
     from captionplan.pipeline.demo import demo
 
-    record = demo(out)
+    record = demo(out, overwrite)
     show.record(record)
     show.samples(record)
 

@@ -39,6 +39,8 @@ def record(record: "Record") -> None:
     print(f"{stages} on {record.dataset['name']}, {record.split} split, {record.images} images")
     if record.transfer:
         print("Transfer: the model was trained on another dataset.")
+    if record.seen_images:
+        print(f"Not held out: the model was trained on {record.seen_images} of these images.")
     if record.oracle:
         print("Oracle: the plans come from the references, so these scores are an upper bound.")
     for name, value in record.scores.items():

@@ -1,6 +1,7 @@
 """A trained model, with all it needs to caption without its dataset. See docs/formats.md."""
 
 import pickle
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +28,7 @@ class Checkpoint:
     dataset: dict[str, str]  # the name and fingerprint of what it was trained on
     vocabulary: Vocabulary
     kind: FeatureKind
+    seen: dict[str, Tensor]  # the rows that it or an ancestor trained on, by features fingerprint
     scaling: Scaling | None
     weights: dict[str, Tensor]
     validation: dict[str, float]  # the metrics of these weights, and their epoch
@@ -55,7 +57,7 @@ class Checkpoint:
                 OSError,
             ) as error:
                 raise InputError(
-                    f"{path} is not a whole checkpoint. Give a run folder, or a stage's model.ckpt."
+                    f"{path} is not a whole checkpoint. Give a stage's model.ckpt, or delete a damaged one."
                 ) from error
         FORMAT.check(stored, path)
         typed: dict[str, Any] = {
@@ -64,6 +66,11 @@ class Checkpoint:
             "scaling": stored["scaling"] and Scaling(**stored["scaling"]),
         }
         return cls(**{key: value for key, value in stored.items() if key not in FORMAT.stamp()} | typed)
+
+    def has_seen(self, dataset: Dataset, images: Sequence[int]) -> set[int]:
+        """Those of `images` that this model was trained on, perhaps under other split lists."""
+        rows = set(self.seen.get(dataset.features.fingerprint, torch.empty(0)).tolist())
+        return {image for image in images if dataset.images[image].row in rows}
 
     def check_features(self, dataset: Dataset) -> None:
         if dataset.features.kind != self.kind:

@@ -104,7 +104,7 @@ class Dataset:
         }
         with written_whole(self.folder / ARRAYS) as temporary, temporary.open("wb") as file:
             np.savez(file, fingerprint=identity, **arrays)
-            FORMAT.write_json(self.folder / MANIFEST, manifest)
+        FORMAT.write_json(self.folder / MANIFEST, manifest)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -16,6 +16,7 @@ class Record:
     images: int
     oracle: str | None  # what the model was given from the references, if anything
     transfer: bool  # whether a model was trained on another dataset
+    seen_images: int  # how many of the images a model was trained on
     scores: dict[str, float]  # times 100
     scorer: str
     bad_endings: float | None  # the share of captions that stop on a word such as "a" or "with"

@@ -29,7 +29,7 @@ def _draw(log_probs: Tensor) -> Tensor:
     cumulative = log_probs.exp().cumsum(dim=-1)
     total = cumulative[..., -1:]
     point = total * (1 - torch.rand_like(total))  # in (0, total], so never on a word of probability 0
-    return torch.searchsorted(cumulative, point)[..., 0]
+    return torch.searchsorted(cumulative, point)[..., 0].clamp(max=log_probs.shape[-1] - 1)  # NaN sorts last
 
 
 def _write(stepper: Stepper, count: int, max_words: int, pick: Callable[[Tensor], Tensor]) -> Tensor:

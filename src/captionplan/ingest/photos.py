@@ -1,6 +1,9 @@
 """Finding photos in a folder, and reading each as the upright RGB picture that a person sees."""
 
+import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,28 +27,43 @@ def find_photos(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the photos.")
     photos = {}
-    for path in sorted(folder.rglob("*")):
-        inside = path.relative_to(folder)
-        hidden = any(part.startswith(".") for part in inside.parts)  # such as macOS's ._photo.jpg
-        if path.suffix.lower() in PHOTO_SUFFIXES and not hidden and not path.is_dir():
-            photos[inside.as_posix()] = path
+    for path in _files(folder, set()):
+        if path.suffix.lower() in PHOTO_SUFFIXES:
+            photos[path.relative_to(folder).as_posix()] = path
     if not photos:
         raise InputError(f"{folder} holds no photos. Their names end in {' '.join(PHOTO_SUFFIXES)}.")
     return photos
 
 
+def _files(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Follows links to folders, each once, and leaves out what is hidden, such as macOS's ._photo.jpg."""
+    visited.add(folder.resolve())
+    for path in sorted(folder.glob("[!.]*")):
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in visited:
+            yield from _files(path, visited)
+
+
 def read_photo(path: Path) -> Image.Image:
     try:
+        str(path).encode()
         with Image.open(path) as stored:
-            photo = ImageOps.exif_transpose(stored)
+            photo = stored.copy()
+            with suppress(SyntaxError, struct.error):  # damaged EXIF says nothing about rotation
+                photo = ImageOps.exif_transpose(stored)
+    except UnicodeEncodeError as error:
+        raise InputError(f"The name {str(path)!a} is not UTF-8, so the photo needs renaming.") from error
     except UnidentifiedImageError as error:
         raise InputError(f"{path} is not a readable photo.") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} has over {MAX_MEGAPIXELS} megapixels.") from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:  # decoders raise all of these
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
-    if photo.mode.startswith("I;16"):  # Pillow would clip 16-bit grey to white, not scale it
-        photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
+    if photo.mode.startswith(("I", "F")):  # Pillow would clip deep grey to white or black, not scale it
+        grey = np.asarray(photo, np.float32)
+        white = 65535 if photo.mode.startswith("I;16") else grey.max() or 1
+        photo = Image.fromarray((255 * grey / white).clip(0, 255).astype(np.uint8))
     if photo.has_transparency_data:
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     return photo.convert("RGB")

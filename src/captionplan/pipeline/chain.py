@@ -8,7 +8,7 @@ from typing import Any
 from captionplan.data.dataset import Dataset
 from captionplan.data.storage import fingerprint
 from captionplan.errors import InputError
-from captionplan.pipeline.recipe import STAGES, Recipe, flatten
+from captionplan.pipeline.recipe import Recipe, flatten
 from captionplan.pipeline.run_folder import StageFolder, stage_folders
 
 
@@ -40,39 +40,33 @@ def chain(
     return links
 
 
-def make_way(links: Sequence[Link], init: Path | None, overwrite: bool) -> None:
-    """Refuse to train over different work. With `overwrite`, discard it and the stages that came after."""
-    for link in links:
-        folder = link.folder
-        if folder.has_work and folder.settings() == link.settings:
+def make_way(links: Sequence[Link], overwrite: bool) -> None:
+    """Keep a run folder to one line of descent. With `overwrite`, discard what is not on this one."""
+    wanted = {link.folder: link.settings for link in links}
+    folders = stage_folders(links[0].folder.run)
+    for position, folder in enumerate(folders[: folders.index(links[-1].folder) + 1]):
+        if folder.settings() == wanted.get(folder):
             continue
-        onwards = stage_folders(folder.run)[STAGES.index(folder.name) :]
-        in_the_way = [other for other in onwards if other.has_work]
+        in_the_way = [other for other in folders[position:] if other.has_work]
         if in_the_way and not overwrite:
-            raise InputError(_conflict(link, in_the_way, links))
-        if init is not None and any(
-            init.resolve().is_relative_to(other.path.resolve()) for other in in_the_way
-        ):
-            raise InputError(
-                f"--overwrite would delete {init}, which is the starting point. Use another --run."
-            )
+            names = ", ".join(other.name for other in in_the_way)
+            kept = [other for other in folders[:position] if other.finished]
+            reuse = f" with --init {kept[-1].path}" if kept else ""
+            way_out = f"Use another --run{reuse}, or add --overwrite to discard {names}."
+            raise InputError(f"{_difference(folder, wanted.get(folder))}\n{way_out}")
         for other in reversed(in_the_way):
             other.discard()
         return
 
 
-def _conflict(link: Link, in_the_way: Sequence[StageFolder], links: Sequence[Link]) -> str:
-    folder, names = link.folder, ", ".join(other.name for other in in_the_way)
-    if folder.has_work:
-        old, new = flatten(folder.settings()), flatten(link.settings)
-        changes = [
-            f"  {key}: {old.get(key)} -> {new.get(key)}" for key in old | new if old.get(key) != new.get(key)
-        ]
-        lines = [f"{folder.path} was trained with other settings:", *changes]
-    else:
-        lines = [
-            f"{folder.run} has no {folder.name} stage, but has later ones that were not trained from it."
-        ]
-    position = links.index(link)
-    reuse = f" with --init {links[position - 1].folder.path}" if position else ""
-    return "\n".join([*lines, f"Use another --run{reuse}, or add --overwrite to discard {names}."])
+def _difference(folder: StageFolder, wanted: dict[str, Any] | None) -> str:
+    found = folder.settings()
+    if found is None:
+        return f"{folder.run} has no {folder.name} stage, but has later ones that were not trained from it."
+    if wanted is None:
+        return f"{folder.path} would not be an ancestor of the stages that this command trains."
+    old, new = flatten(found), flatten(wanted)
+    changes = [
+        f"  {key}: {old.get(key)} -> {new.get(key)}" for key in old | new if old.get(key) != new.get(key)
+    ]
+    return "\n".join([f"{folder.path} was trained with other settings:", *changes])

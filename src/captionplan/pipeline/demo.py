@@ -11,10 +11,10 @@ from captionplan.pipeline.train import train
 from captionplan.progress import say
 
 
-def demo(out: Path) -> Record:
-    data, run = out / "data", out / "run"
+def demo(out: Path, overwrite: bool = False) -> Record:
+    data, run = out / "synth", out / "run"
     if not (data / MANIFEST).exists():
         say(f"Drawing synthetic scenes in {data}")
-        synth(data)
-    train(load_recipe(str(SHIPPED / "hsplan-tiny.yaml")), data, run)
+        synth(data, overwrite=overwrite)
+    train(load_recipe(str(SHIPPED / "hsplan-tiny.yaml")), data, run, overwrite=overwrite)
     return evaluate([run], data)

@@ -43,8 +43,8 @@ def evaluate(
     started, chosen = time.monotonic(), choose_metrics(metrics)
     if split not in SPLITS:
         raise InputError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
-    if out is not None and out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out a file name, such as {out / 'results.json'}.")
+    if out is not None:
+        _check_out(out)
     dataset, models = Dataset.load(data), [Trained.load(run, stage) for run in runs]
     first, images = models[0], dataset.split(split)
     writes = bool(first.checkpoint.stage != "pointer" or out or oracle or models[1:])
@@ -54,6 +54,8 @@ def evaluate(
     captions = _caption(models, dataset, images, decoding, oracle) if writes else []
     if out is not None:
         write_json(out, [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions])
+        if oracle:
+            say(f"{out} holds oracle captions, and its format has no place to say so.")
     texts = [entry["caption"] for entry in captions]
     record = Record(
         dataset=dataset.reference,
@@ -61,6 +63,7 @@ def evaluate(
         images=len(images),
         oracle=oracle and ORACLE,
         transfer=any(model.checkpoint.dataset["fingerprint"] != dataset.fingerprint for model in models),
+        seen_images=len(set().union(*(model.checkpoint.has_seen(dataset, images) for model in models))),
         scores=score(texts, [dataset.images[i].references for i in images], chosen) if writes else {},
         scorer=SCORER,
         bad_endings=_bad_endings(texts) if writes else None,
@@ -75,6 +78,21 @@ def evaluate(
     record.save(path)
     say(f"The record is in {path}")
     return record
+
+
+def _check_out(out: Path) -> None:
+    """Earlier results may be replaced, and nothing else."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out a file name, such as {out / 'results.json'}.")
+    if out.is_file():
+        with out.open("rb") as file:
+            if (
+                not b"".join(file.read(100).split()).startswith((b'[{"image_id"', b'[{"caption"'))
+                and file.tell()
+            ):
+                raise InputError(f"{out} exists and is not a results file. Choose another --out.")
+    elif not next(parent for parent in out.resolve().parents if parent.exists()).is_dir():
+        raise InputError(f"{out} is inside a file, not a folder. Choose another --out.")
 
 
 def _check(models: Sequence[Trained], dataset: Dataset, writes: bool, oracle: str | None) -> None:

@@ -38,6 +38,7 @@ def extract(
         raise InputError(f"{out} already exists. Choose another --out, or add --overwrite.")
     photos = find_photos(folder)
     objects, attributes = read_labels(labels or OBJECTS), read_labels(ATTRIBUTES)
+    detector = Detector(settings, objects, attributes)
 
     partial = out.with_name(f"{out.name}.partial")
     made_with = fingerprint([asdict(settings), objects, attributes])
@@ -52,7 +53,6 @@ def extract(
     if not pieces:
         raise InputError(f"{folder} holds no readable photos.")
 
-    detector = Detector(settings, objects, attributes)
     for image in track(detector.read(waiting), "Detecting", len(waiting)):
         with written_whole(pieces[image.id]) as temporary, temporary.open("wb") as file:
             np.savez(file, **{column: getattr(image, column) for column in COLUMNS})

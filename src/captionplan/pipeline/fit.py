@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import warnings
+import zipfile
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from captionplan.data.datamodule import CaptionDataModule
+from captionplan.errors import InputError
 from captionplan.pipeline.callbacks import Ledger, SeedEachEpoch
 from captionplan.pipeline.loggers import loggers
 from captionplan.pipeline.recipe import Recipe
@@ -30,6 +32,8 @@ def fit(stage: Stage[Any], data: CaptionDataModule, recipe: Recipe, folder: Stag
     if on_terminal := sys.stderr.isatty():
         callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
     if resuming := folder.resume.is_file():
+        if not zipfile.is_zipfile(folder.resume):
+            raise InputError(f"{folder.resume} is damaged. Delete it to start the {folder.name} stage again.")
         say(f"{folder.name}: resuming after its last whole epoch")
 
     with loggers(recipe, folder) as logs, warnings.catch_warnings():
@@ -53,7 +57,9 @@ def fit(stage: Stage[Any], data: CaptionDataModule, recipe: Recipe, folder: Stag
             trainer.fit(
                 stage, datamodule=data, ckpt_path=folder.resume if resuming else None, weights_only=True
             )
-        except SIGTERMException:
-            # Lightning would exit with 0, and a script would go on as if the stage had finished.
-            raise SystemExit(128 + signal.SIGTERM) from None
+        except SystemExit as stop:
+            # On SIGTERM Lightning would exit with 0, and a script would go on as if the stage had finished.
+            say(f"{folder.name}: interrupted. The same command resumes after the last whole epoch.")
+            cause = signal.SIGTERM if isinstance(stop, SIGTERMException) else signal.SIGINT
+            raise SystemExit(128 + cause) from None
     return ledger

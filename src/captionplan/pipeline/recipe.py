@@ -39,6 +39,12 @@ class LoggingSettings:
     wandb: Literal["offline", "online", "disabled"] = "offline"
     project: str = "captionplan"
 
+    def __post_init__(self) -> None:
+        if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
+            raise InputError(
+                "logging.project must be a short name without /\\#?%:. Set a team in WANDB_ENTITY."
+            )
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -163,7 +169,8 @@ def _plain(config: DictConfig) -> dict[str, Any]:
 
 
 def _first_line(error: Exception) -> str:
-    return str(error).splitlines()[0].rstrip(".") + "."
+    line = str(error).splitlines()[0].rstrip(".")
+    return "Write a list in brackets, as in [a,b]." if "ListConfig" in line else f"{line}."
 
 
 def _suggestion(key: str, valid: Sequence[str]) -> str:

@@ -40,8 +40,12 @@ class StageFolder:
     def has_work(self) -> bool:
         return self.finished or self.resume.is_file()
 
-    def settings(self) -> dict[str, Any]:
-        return SETTINGS.read_json(self.path / "settings.json")
+    def settings(self) -> dict[str, Any] | None:
+        """What the work here was done with: None if there is no work, and empty if the file is lost."""
+        if not self.has_work:
+            return None
+        path = self.path / "settings.json"
+        return SETTINGS.read_json(path) if path.is_file() else {}
 
     def begin(self, settings: dict[str, Any]) -> None:
         SETTINGS.write_json(self.path / "settings.json", settings)
@@ -49,6 +53,8 @@ class StageFolder:
     def discard(self) -> None:
         for record in (self.run / RECORDS).glob(f"{self.name}-*.json"):
             record.unlink()
+        self.resume.unlink(missing_ok=True)
+        self.checkpoint.unlink(missing_ok=True)  # so that a stage half removed is not taken as finished
         shutil.rmtree(self.path)
 
 

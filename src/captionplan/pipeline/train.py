@@ -15,20 +15,20 @@ from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.datamodule import CaptionDataModule
 from captionplan.data.dataset import Dataset
 from captionplan.errors import InputError
-from captionplan.models.hsplan.network import HSPlan, as_planner
 from captionplan.pipeline import provenance
 from captionplan.pipeline.chain import Link, chain, make_way
 from captionplan.pipeline.fit import fit
 from captionplan.pipeline.loggers import check_login
 from captionplan.pipeline.networks import build_network
-from captionplan.pipeline.recipe import STAGES, Recipe, flatten
+from captionplan.pipeline.preflight import check_start, choose_stages
+from captionplan.pipeline.recipe import STAGES, Recipe
 from captionplan.pipeline.run_folder import find_checkpoint
 from captionplan.progress import say
 from captionplan.stages.captioner import CaptionerStage
 from captionplan.stages.joint import JointStage
 from captionplan.stages.pointer import PointerStage
 from captionplan.stages.scst import SCSTStage
-from captionplan.stages.stage import Stage, Task, parts
+from captionplan.stages.stage import Stage, Task
 
 MODULES: dict[str, Callable[..., Stage[Any]]] = {
     "pointer": PointerStage,
@@ -50,19 +50,22 @@ def train(
     dataset = Dataset.load(data)
     torch.manual_seed(recipe.seed)
     network = build_network(recipe, dataset.features.kind, len(dataset.vocabulary))
-    stages = _stages(recipe, network, through)
     start = origin = None
     if init is not None:
         init = find_checkpoint(init)
         start = Checkpoint.load(init)
-        _check_start(start, recipe, dataset)
+        check_start(start, recipe, dataset)
+        if init.resolve().parent.parent == run.resolve() and init.parent.name in STAGES:
+            raise InputError(
+                f"{init} is in {run}. Leave out --init to go on with that run, or use another --run."
+            )
         with init.open("rb") as file:
             origin = {
                 "stage": start.stage,
                 "id": start.id,
                 "sha256": hashlib.file_digest(file, "sha256").hexdigest(),
             }
-        stages = [stage for stage in stages if STAGES.index(stage) > STAGES.index(start.stage)] or stages[-1:]
+    stages = choose_stages(recipe, network, through, start)
     check_login(recipe.logging)
     if run.exists() and not run.is_dir():
         raise InputError(f"{run} is a file. Give --run a folder.")
@@ -74,40 +77,13 @@ def train(
         raise InputError(f"Another job is training in {run}. Wait for it, or use another --run.") from None
     with lock:
         links = chain(run, recipe, dataset, stages, origin)
-        make_way(links, init, overwrite)
+        make_way(links, overwrite)
         for link in links:
             if link.folder.finished:
                 say(f"{link.folder.name}: already finished")
             else:
                 _run_stage(link, network, start, recipe, dataset)
             start = Checkpoint.load(link.folder.checkpoint)
-
-
-def _stages(recipe: Recipe, network: nn.Module, through: str | None) -> list[str]:
-    """The recipe's stages as far as `through`, checked against the network before any of them runs."""
-    if not isinstance(network, HSPlan) and {"pointer", "joint"} & set(recipe.stages):
-        raise InputError('The pointer and joint stages are for HS-PLAN. Set "stages=[captioner,scst]".')
-    stages = [stage for stage in recipe.stages if stage != "pointer" or as_planner(network)]
-    if not stages or through not in (None, *stages):
-        raise InputError(
-            f"This recipe has no {through or 'trainable'} stage. Its stages are: {', '.join(stages)}."
-        )
-    for stage in stages:
-        parts(network, getattr(recipe, stage).freeze)
-    return stages[: stages.index(through) + 1] if through else stages
-
-
-def _check_start(start: Checkpoint, recipe: Recipe, dataset: Dataset) -> None:
-    start.check_features(dataset)
-    start.check_vocabulary(dataset)
-    old, new = flatten(start.recipe), flatten(asdict(recipe))
-    structural = [
-        key for key in old if key.startswith(("model.", "data.standardize")) and "dropout" not in key
-    ]
-    if changed := [f"{key}={old[key]}" for key in structural if old[key] != new.get(key)]:
-        raise InputError(
-            f"The checkpoint is of another network. To train on from it, set {' '.join(changed)}"
-        )
 
 
 def _run_stage(
@@ -125,24 +101,37 @@ def _run_stage(
         dataset, scaling, recipe.data.max_words, settings.batch_size, seed, recipe.data.workers
     )
 
+    say(f"{folder.name}: training from {f'the {start.stage} checkpoint' if start else 'the start'}")
     folder.begin(link.settings)
     ledger = fit(stage, data, recipe, folder)
-    cost = {"stage": folder.name, "epochs": settings.epochs, **provenance.cost(ledger.seconds)}
+    cost = {"stage": folder.name, "seed": recipe.seed, "epochs": settings.epochs}
+    # After --init, the earlier stages were not trained as this recipe says.
+    inherited = {entry["stage"]: start.recipe[entry["stage"]] for entry in start.cost} if start else {}
     Checkpoint(
         **link.reference,
         parent=link.settings["parent"],
-        recipe=asdict(recipe),
+        recipe=asdict(recipe) | inherited | {folder.name: asdict(settings)},
         dataset=dataset.reference,
         vocabulary=dataset.vocabulary,
         kind=dataset.features.kind,
+        seen=_seen(dataset, start),
         scaling=scaling,
         weights=ledger.weights,
         validation=ledger.validation,
-        cost=[*(start.cost if start else []), cost],
+        cost=[*(start.cost if start else []), cost | provenance.cost(ledger.seconds)],
     ).save(folder.checkpoint)
     folder.resume.unlink()
     epoch, best = ledger.validation["epoch"], ledger.validation[stage.monitor]
     say(f"{folder.name}: kept epoch {epoch} ({stage.monitor} {best:.4g}) in {folder.checkpoint}")
+    before = start.validation.get(stage.monitor, 0) if start else 0
+    if stage.monitor in stage.HIGHER_IS_BETTER and best < before:
+        say(f"{folder.name}: that is below the {before:.4g} that it started from.")
+
+
+def _seen(dataset: Dataset, start: Checkpoint | None) -> dict[str, torch.Tensor]:
+    seen, key = dict(start.seen if start else {}), dataset.features.fingerprint
+    rows = torch.tensor([dataset.images[image].row for image in dataset.split("train")], dtype=torch.int32)
+    return seen | {key: torch.cat([seen.get(key, rows), rows]).unique()}
 
 
 def _measure_scaling(dataset: Dataset) -> Scaling:

@@ -72,7 +72,9 @@ class Stage(LightningModule, Generic[Settings]):
             part.eval()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        settings, steps = self.settings, self.trainer.estimated_stepping_batches
+        settings = self.settings
+        # Asking the Trainer for this would start the loader before a resumed stage knows its epoch.
+        steps = settings.epochs * math.ceil(len(self.task.dataset.split("train")) / settings.batch_size)
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         groups = [
             {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},

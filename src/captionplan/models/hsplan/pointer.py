@@ -21,9 +21,7 @@ class Pointer(nn.Module):
         self.stops = stops
         self.encoder = Encoder(sizes, depth)
         self.decoder = Decoder(sizes, depth)
-        self.edge = nn.Parameter(
-            torch.randn(sizes.width)
-        )  # read before the first step, and pointed at to stop
+        self.edge = nn.Parameter(torch.randn(sizes.width))  # read first, and pointed at to stop
         self.bilinear = nn.Linear(sizes.width, sizes.width, bias=False)  # W_p
 
     def log_likelihood(self, semantic: Tensor, regions: Regions, mentions: Plans) -> Tensor:

@@ -16,9 +16,7 @@ class LabelAttention(nn.Module):
     def __init__(self, labels: int, width: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(labels, width)
-        nn.init.normal_(
-            self.embedding.weight, std=width**-0.5
-        )  # Eq 3 is unscaled, and must not start saturated
+        nn.init.normal_(self.embedding.weight, std=width**-0.5)  # or the unscaled Eq 3 starts saturated
         self.mix = nn.Linear(width, width)
 
     def forward(self, visual: Tensor, labels: Tensor) -> Tensor:

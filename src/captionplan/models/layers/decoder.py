@@ -84,6 +84,7 @@ class Decoder(nn.Module):
             x = layer(x, packing, memory, mask)
         return x
 
+    @torch.no_grad()
     def start(self, memory: Tensor, mask: Tensor, steps: int) -> Cache:
         sources = [
             KeysValues(*(part.contiguous() for part in layer.cross.source(memory)))
@@ -93,6 +94,7 @@ class Decoder(nn.Module):
             sources, mask, sources[0].keys.new_empty(len(sources), len(memory), 1, steps, 2 * self.width)
         )
 
+    @torch.no_grad()
     def step(self, inputs: Tensor, cache: Cache) -> Tensor:
         """Hidden states [R, C, D] for the next `inputs` [R, C, D]."""
         x = self.dropout(inputs + sinusoids(inputs.new_full((), cache.length, dtype=torch.long), self.width))

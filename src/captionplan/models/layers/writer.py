@@ -3,7 +3,6 @@
 Shapes: R memory rows, N regions, S captions, T words, D width, V vocabulary.
 """
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -34,7 +33,6 @@ class Writer(nn.Module):
 
 
 class WriterStepper:
-    @torch.no_grad()
     def __init__(self, writer: Writer, memory: Tensor, mask: Tensor, max_words: int) -> None:
         self.writer = writer
         self.cache: Cache = writer.decoder.start(memory, mask, max_words)

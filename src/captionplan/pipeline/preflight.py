@@ -1,0 +1,62 @@
+"""What `train` checks about a recipe, its network and its starting point, before it changes anything."""
+
+from dataclasses import asdict
+
+from torch import nn
+
+from captionplan.data.checkpoint import Checkpoint
+from captionplan.data.dataset import Dataset
+from captionplan.errors import InputError
+from captionplan.models.hsplan.network import HSPlan, as_planner
+from captionplan.pipeline.recipe import STAGES, Recipe, flatten
+from captionplan.stages.stage import parts
+
+# The parts of HS-PLAN that each stage's loss cannot reach.
+_UNREACHED = {"pointer": {"encoder", "writer"}, "captioner": {"pointer"}, "joint": set(), "scst": {"pointer"}}
+
+
+def choose_stages(
+    recipe: Recipe, network: nn.Module, through: str | None, start: Checkpoint | None
+) -> list[str]:
+    """The recipe's stages after `start`'s and as far as `through`, or the last of them if none is after."""
+    if not isinstance(network, HSPlan) and {"pointer", "joint"} & set(recipe.stages):
+        raise InputError('The pointer and joint stages are for HS-PLAN. Set "stages=[captioner,scst]".')
+    stages = [stage for stage in recipe.stages if stage != "pointer" or as_planner(network)]
+    if not stages or through not in (None, *stages):
+        raise InputError(
+            f"This recipe has no {through or 'usable'} stage. Its stages are: {', '.join(stages)}."
+        )
+    stages = stages[: stages.index(through) + 1] if through else stages
+    if start is not None:
+        stages = [stage for stage in stages if STAGES.index(stage) > STAGES.index(start.stage)] or stages[-1:]
+
+    trained = {*stages, *(entry["stage"] for entry in (start.cost if start else []))}
+    if as_planner(network) and not trained & {"pointer", "joint"}:
+        raise InputError("No stage would train the pointer. Add `pointer` to stages, or set model.plan=none.")
+    if "scst" in stages and not trained & {"captioner", "joint"}:
+        raise InputError(
+            "SCST needs a model that can already write. Add `captioner` to stages, or use --init."
+        )
+    for stage in stages:
+        _check_freeze(stage, getattr(recipe, stage).freeze, network)
+    return stages
+
+
+def _check_freeze(stage: str, freeze: list[str], network: nn.Module) -> None:
+    parts(network, freeze)
+    still = {*freeze, *(_UNREACHED[stage] if isinstance(network, HSPlan) else ())}
+    if all(name.partition(".")[0] in still for name, _ in network.named_parameters()):
+        raise InputError(f"{stage}.freeze leaves that stage nothing to train. Take a part off the list.")
+
+
+def check_start(start: Checkpoint, recipe: Recipe, dataset: Dataset) -> None:
+    start.check_features(dataset)
+    start.check_vocabulary(dataset)
+    old, new = flatten(start.recipe), flatten(asdict(recipe))
+    structural = [
+        key for key in old if key.startswith(("model.", "data.standardize")) and "dropout" not in key
+    ]
+    if changed := [f"{key}={old[key]}" for key in structural if old[key] != new.get(key)]:
+        raise InputError(
+            f"The checkpoint is of another network. To train on from it, set {' '.join(changed)}"
+        )
