@@ -87,7 +87,7 @@ class CaptionDataModule(LightningDataModule):
         order = EpochOrder(self.dataset.split("train"), self.batch_size, self.seed)
         if self.trainer is not None:
             # On resuming, workers start to read before Lightning first sets the epoch.
-            order.set_epoch(self.trainer.current_epoch)
+            order.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)
         return self._loader(order)
 
     def val_dataloader(self) -> DataLoader[Batch]:
