@@ -5,7 +5,7 @@ BIN    := $(VENV)/bin
 
 SYNTH  := data/synth
 DATA   ?= $(SYNTH)
-RECIPE ?= hsplan-tiny
+RECIPE ?= $(if $(filter stage5,$@),compcap-tiny,hsplan-tiny)
 RUN    ?= runs/$(notdir $(patsubst %/,%,$(DATA)))-$(basename $(notdir $(RECIPE)))
 ARGS   ?=
 
@@ -17,7 +17,8 @@ STAGE_1 := pointer
 STAGE_2 := captioner
 STAGE_3 := joint
 STAGE_4 := scst
-STAGES  := stage1 stage2 stage3 stage4
+STAGE_5 := completeness
+STAGES  := stage1 stage2 stage3 stage4 stage5
 
 .PHONY: demo install test $(STAGES)
 .NOTPARALLEL:

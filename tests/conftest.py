@@ -16,6 +16,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def no_installed_parser(monkeypatch, tmp_path):
+    monkeypatch.setenv("STANZA_RESOURCES_DIR", str(tmp_path / "stanza"))
+
+
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     """A folder of 40 synthetic scenes. Tests must not change it."""

@@ -1,23 +1,53 @@
 """Small inputs that several test files build."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import torch
 from PIL import Image
 
+from captionplan.annotate.mining import mine
 from captionplan.data.batch import Regions
 from captionplan.data.features import PER_REGION, as_stored
+from captionplan.data.tokenizer import tokenize
 from captionplan.ingest.synthetic import KIND, WIDTH, scenes
 from captionplan.models.captioner import Sizes
+from captionplan.models.compcap.network import CompCap, CompCapConfig
 from captionplan.models.hsplan.network import HSPlan, HSPlanConfig
-from captionplan.pipeline.recipe import STAGES, load_recipe
+from captionplan.pipeline.recipe import CAPTIONER_STAGES, COMPCAP_STAGES, load_recipe
 
-QUICK = ["model.width=16", "logging.wandb=disabled", *(f"{stage}.epochs=1" for stage in STAGES)]
+QUICK = ["model.width=16", "logging.wandb=disabled", *(f"{stage}.epochs=1" for stage in CAPTIONER_STAGES)]
 
 
 def quick_recipe(*overrides):
     return load_recipe("hsplan-tiny", [*QUICK, *overrides])
+
+
+def quick_compcap(*overrides):
+    return load_recipe("compcap-tiny", [*QUICK[:2], *(f"{s}.epochs=1" for s in COMPCAP_STAGES), *overrides])
+
+
+def compcap(seed=0):
+    """An untrained CompCap with 12 words, 9 phrases and 5 connectors."""
+    torch.manual_seed(seed)
+    config = CompCapConfig(classifier_width=16, classifier_regions=True, width=12)
+    return CompCap(config, Sizes(WIDTH, WIDTH, 0, 12, 9, 5)).eval()
+
+
+def mined(tree, caption):
+    """The noun phrases, and each merge as `left|connector|right`."""
+    words = tokenize(caption)
+    phrases, merges = mine(tree, words)
+    return (
+        [" ".join(words[start:end]) for start, end in phrases],
+        ["|".join(" ".join(words[start:end]) for start, end in pairwise(merge)) for merge in merges],
+    )
+
+
+def real_trees(real_data):
+    path = real_data / "trees" / "flickr30k-parses.tsv"
+    return path, [line.split("\t")[1] for line in path.read_text().splitlines()]
 
 
 def network(vocabulary=80, seed=0, **changes):

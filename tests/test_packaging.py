@@ -3,7 +3,6 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from dataclasses import asdict
 from pathlib import Path
 
 from captionplan.pipeline.recipe import flatten, load_recipe
@@ -35,7 +34,15 @@ def test_make_stage3_makes_the_data_and_trains_through_joint():
     )
 
 
+def test_make_stage5_trains_compcap():
+    planned = subprocess.check_output(["make", "--dry-run", "stage5"], cwd=ROOT, text=True)
+    assert (
+        '"compcap-tiny" --data "data/synth" --run "runs/synth-compcap-tiny" --through completeness' in planned
+    )
+
+
 def test_the_manual_names_every_recipe_key():
-    manual = (ROOT / "docs" / "training.md").read_text()
-    keys = {key.rpartition(".")[2] for key in flatten(asdict(load_recipe("hsplan-tiny")))}
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("training.md", "compcap.md"))
+    recipes = [load_recipe(name).plain() for name in ("hsplan-tiny", "compcap-tiny")]
+    keys = {key.rpartition(".")[2] for recipe in recipes for key in flatten(recipe)}
     assert {key for key in keys if not re.search(rf"[`.]{key}`", manual)} == set()

@@ -273,3 +273,19 @@ def test_a_failed_download(tmp_path, monkeypatch):
     monkeypatch.setattr("stanza.resources.common.download_file", offline)
     assert "could not be downloaded" in refusal(tmp_path, download=True)
     assert not installed(tmp_path)
+
+
+def test_prepare_uses_an_installed_model_by_default(models, cli, scenes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STANZA_RESOURCES_DIR", str(models))
+    (tmp_path / "captions").write_text(
+        "".join(f"scene0000{i}#0\tA dog runs on the grass.\n" for i in range(3))
+    )
+    lists = []
+    for i, split in enumerate(("train", "val", "test")):
+        (tmp_path / split).write_text(f"scene0000{i}")
+        lists += [f"--{split}", split]
+    options = ["--captions", "captions", "--features", scenes / "features.h5", "--min-count", 1]
+    result = cli("prepare", *options, *lists, "--out", "out")
+    # Whether an untrained tagger finds a noun is luck.
+    assert "trees: parser stanza" in result.out or "with a noun phrase from stanza" in result.err

@@ -51,7 +51,7 @@ def test_an_oracle_score_says_so(cli, scenes, finished_run):
         ("train hsplan-tiny --data {data} --run new logging.project=a/b", "WANDB_ENTITY"),
         ("evaluate {run} --data {data} --out other/dataset.json", "not a results file"),
         ("evaluate {run} --data {data} --out a.png/results.json", "inside a file"),
-        ("train hsplan-tinny --data {data} --run new", "one of hsplan-coco"),
+        ("train hsplan-tinny --data {data} --run new", "hsplan-coco, hsplan-flickr8k"),
         ("train hsplan-tiny --data nowhere --run new", "`captionplan prepare`"),
         ("train hsplan-tiny --data other --run new --init {run} {quick}", "has another"),
         ("train hsplan-tiny --data {data} --run new --init a.png", "not a whole checkpoint"),
@@ -62,6 +62,7 @@ def test_an_oracle_score_says_so(cli, scenes, finished_run):
         ("caption a.png --run {run}", "cannot read photos"),
         ("caption b.png --run {run}", "b.png cannot be read"),
         ("caption --run {run} --data {data} --image 7", "look like scene00000"),
+        ("caption --run {run} --data {data} --image scene00001 --phrase dog", "for CompCap"),
         ("caption --run {run}", "either photos"),
         ("extract nowhere --out new", "not a folder"),
         ("extract . --out new --labels nothing.txt", "nothing.txt"),
@@ -96,7 +97,7 @@ def test_a_mistake_exits_2_with_the_remedy_and_writes_nothing(
     [
         ("cli.app", {"torch", "numpy", "h5py"}),
         ("pipeline.prepare", {"torch"}),
-        ("pipeline.demo", {"stanza", "captionplan.ingest.detector", "transformers.modeling_utils"}),
+        ("pipeline.demo", {"stanza", "spacy", "captionplan.ingest.detector", "transformers.modeling_utils"}),
     ],
 )
 def test_heavy_imports_wait_until_they_are_needed(module, unwanted):

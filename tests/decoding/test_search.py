@@ -5,7 +5,7 @@ import torch
 
 from captionplan.data.batch import Captions
 from captionplan.data.vocabulary import BOS, EOS, PAD, UNK
-from captionplan.decoding.beam import BeamSettings, beam_search
+from captionplan.decoding.beam import BeamSettings, beam_search, best_captions
 from captionplan.decoding.ensemble import Ensemble
 from captionplan.decoding.sampling import greedy, sample
 from captionplan.stages.scst import sample_log_probs
@@ -49,6 +49,8 @@ def test_a_wide_beam_equals_brute_force(seed, penalty):
     scores = sample_log_probs(model, model.encode(regions()), candidates.expand(6, -1, -1))
     best = (scores / (candidates != PAD).sum(dim=1) ** penalty).argmax(dim=1)
     assert trimmed(beam_search(start(model), BeamSettings(200, penalty), 4)) == trimmed(candidates[best])
+    three = (scores / (candidates != PAD).sum(dim=1) ** penalty).topk(3).indices
+    assert torch.equal(best_captions(start(model), BeamSettings(200, penalty), 4, 3), candidates[three])
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -10,6 +10,7 @@ from captionplan.data.ragged import Ragged
 from captionplan.data.record import Record
 from captionplan.metrics.scoring import METRICS, score
 from captionplan.pipeline.evaluate import evaluate
+from captionplan.pipeline.networks import Search
 from captionplan.pipeline.synth import synth
 
 
@@ -59,9 +60,16 @@ def test_different_evaluations_keep_their_own_records(finished_run, scenes, tmp_
     assert list(evaluate([run], scenes, metrics="cider").scores) == ["CIDEr-D"]
     assert evaluate([run], scenes, stage="pointer").scores == {}
     assert evaluate([run, run], scenes).captions == evaluate([run], scenes).captions
-    evaluate([run], scenes, beam=1)
+    evaluate([run], scenes, search=Search(beam=1))
     evaluate([run], scenes, oracle="plans")
     assert len(list(run.glob("records/*"))) == 7
+
+
+def test_several_captions_an_image_add_the_distance_within_it(finished_run, scenes):
+    one, three = (evaluate([finished_run], scenes, search=Search(best=n)) for n in (1, 3))
+    assert [entry["caption"] for entry in one.captions] == [entry["caption"] for entry in three.captions]
+    assert all(len({entry["caption"], *entry["others"]}) == 3 for entry in three.captions)
+    assert three.diversity == one.diversity | {"image_distance": three.diversity["image_distance"]}
 
 
 def test_a_checkpoint_stands_alone_and_holds_only_plain_values(finished_run, scenes, tmp_path):

@@ -7,6 +7,8 @@ from captionplan.data.dataset import Dataset
 from captionplan.data.features import write_features
 from captionplan.errors import InputError
 from captionplan.ingest.synthetic import KIND
+from captionplan.pipeline.inspect import inspect
+from captionplan.pipeline.parsing import ParsingOptions
 from captionplan.pipeline.prepare import prepare
 from tests.samples import images
 
@@ -58,6 +60,30 @@ def test_a_fault_is_named_and_nothing_is_written(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         prepared(tmp_path, **changes)
     assert not (tmp_path / "out").exists()
+
+
+def test_trees_in_any_order_find_their_captions_and_the_rest_are_counted(tmp_path):
+    trees = tmp_path / "trees.txt"
+    trees.write_text(
+        "(NP (DT a) (NN yak) (NN yak))\n(NP (DT no) (NN caption))\n"
+        "(NP (NP (DT a) (NN dog)) (CC and) (NP (DT a) (NN ball)))\n"
+    )
+    dataset = prepared(tmp_path / "a", min_count=1, parsing=ParsingOptions(trees=trees))
+    assert dataset.parses[0] == ([(0, 2), (3, 5)], [(0, 2, 3, 5)])
+    assert dataset.parses.usable.tolist() == [True, False, False, True]
+    report = inspect(dataset.folder)["trees"]
+    assert (report["unusable"], report["phrases"], report["train_rebuilt_whole"]) == (2, 2, 0.5)
+    assert dataset.fingerprint == prepared(tmp_path / "b", min_count=1).fingerprint
+
+    trees.write_text("(NP (DT no) (NN caption))")
+    with pytest.raises(InputError, match="No caption has a tree"):
+        prepared(tmp_path / "c", parsing=ParsingOptions(trees=trees))
+    assert not (tmp_path / "c" / "out").exists()
+
+
+def test_with_no_parser_at_hand_it_says_how_to_get_one(tmp_path, capsys):
+    assert prepared(tmp_path).parses is None
+    assert "--download-parser" in capsys.readouterr().err
 
 
 def test_skip_missing_leaves_images_out(tmp_path):

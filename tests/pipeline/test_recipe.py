@@ -1,5 +1,3 @@
-from dataclasses import asdict
-
 import pytest
 
 from captionplan.errors import InputError
@@ -9,7 +7,7 @@ from captionplan.pipeline.recipe import SHIPPED, load_recipe, stored_recipe
 @pytest.mark.parametrize("name", sorted(path.stem for path in SHIPPED.glob("*.yaml")))
 def test_a_shipped_recipe_survives_a_checkpoint(name):
     recipe = load_recipe(name)
-    assert stored_recipe(asdict(recipe)) == recipe
+    assert stored_recipe(recipe.plain()) == recipe
 
 
 def test_a_file_extends_another_and_overrides_come_last(tmp_path):
@@ -42,6 +40,8 @@ def test_a_file_extends_another_and_overrides_come_last(tmp_path):
         ("scst.samples=1", "2 or more"),
         ("scst.freeze=pointer", r"scst\.freeze cannot be"),
         ("stages=[scst,joint]", "in that order"),
+        ("stages=[phrases]", "some of pointer"),
+        ("composer.phrases=3", "another kind of model"),
         ("seed", "key=value"),
         ("stages=[a", "Cannot read"),
     ],

@@ -1,15 +1,19 @@
-"""From captioned images to a dataset: words, vocabulary and oracle plans."""
+"""From captioned images to a dataset: words, vocabulary, oracle plans and merges."""
 
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from captionplan.annotate.coverage import measure_coverage
 from captionplan.annotate.lexicon import Lexicon, Relation
+from captionplan.annotate.mining import mine
 from captionplan.annotate.oracle import Step, oracle_plans
+from captionplan.annotate.trees import Tree, to_brackets
 from captionplan.data.dataset import CaptionedImage, Dataset
 from captionplan.data.features import FeatureFile
+from captionplan.data.parses import Parses
 from captionplan.data.ragged import Ragged
 from captionplan.data.tokenizer import tokenize
 from captionplan.data.vocabulary import SPECIALS, Vocabulary
@@ -17,13 +21,21 @@ from captionplan.errors import InputError
 from captionplan.progress import track
 
 
-def build_dataset(
+class TreeSource(Protocol):
+    name: str
+
+    def parse(self, captions: Sequence[str]) -> Iterator[Tree | None]:
+        """A tree for each caption in turn, or None."""
+
+
+def write_dataset(
     folder: Path,
     features: FeatureFile,
     images: list[CaptionedImage],
     min_count: int,
     synonyms: Iterable[Relation] = (),
-) -> Dataset:
+    source: TreeSource | None = None,
+) -> None:
     lexicon = Lexicon(features.kind.objects, synonyms)
     captions: list[list[str]] = []
     plans: list[list[Step]] = []
@@ -37,7 +49,9 @@ def build_dataset(
     vocabulary = _vocabulary([captions[i] for i in training], min_count)
     ids = {word: i for i, word in enumerate(vocabulary.words)}
     coverage = measure_coverage([captions[i] for i in training], [plans[i] for i in training])
-    return Dataset(
+    references = [reference for image in images for reference in image.references]
+    parses, trees = _parse(source, references, captions) if source else (None, [])
+    Dataset(
         folder=folder,
         features=features,
         vocabulary=vocabulary,
@@ -46,7 +60,24 @@ def build_dataset(
         plans=Ragged.of([[step.region for step in plan] for plan in plans]),
         mention_words=Ragged.of([[step.mention.end - 1 for step in plan] for plan in plans]),
         coverage=coverage if features.kind.labelled else None,
-    )
+        parses=parses,
+    ).save(trees)
+
+
+def _parse(source: TreeSource, references: list[str], captions: list[list[str]]) -> tuple[Parses, list[str]]:
+    mined, brackets = [], []
+    for tree, words in zip(
+        track(source.parse(references), "Parsing", len(references)), captions, strict=True
+    ):
+        mined.append(mine(tree, words))
+        brackets.append(to_brackets(tree) if tree else "")
+    parses = Parses.of(source.name, mined)
+    if not parses.usable.any():
+        raise InputError(
+            f"No caption has a tree with a noun phrase from {source.name}. "
+            "Check that it is for these captions, in English, with Penn Treebank tags."
+        )
+    return parses, brackets
 
 
 def _vocabulary(captions: list[list[str]], min_count: int) -> Vocabulary:

@@ -1,6 +1,7 @@
 """Constituency trees, and Penn brackets: `(NP (DT a) (NN dog))`."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ def leaves(node: Tree | Word) -> Iterator[Word]:
 
 def letters(text: str) -> str:
     """What is left of some words whoever split them: their letters and digits, in lower case."""
-    return "".join(filter(str.isalnum, _ESCAPED_BRACKET.sub("", text.lower())))
+    return "".join(filter(str.isalnum, _ESCAPED_BRACKET.sub("", unicodedata.normalize("NFC", text).lower())))
 
 
 def to_brackets(node: Tree | Word) -> str:

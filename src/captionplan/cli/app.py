@@ -20,17 +20,24 @@ app = Typer(
 Data = Annotated[Path, Option(metavar="DIR", help="A dataset folder from `prepare` or `synth`.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+Best = Annotated[
+    int, Option(min=1, max=100, metavar="N", help="Up to this many different captions an image.")
+]
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a `decoding` or `composer` key. May be repeated."),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
 
 
 @app.command()
 def demo(out: OutFolder = Path("captionplan-demo"), overwrite: Overwrite = False) -> None:
-    """Train HS-PLAN on synthetic scenes and show its captions."""
+    """Train HS-PLAN and CompCap on synthetic scenes and show their captions."""
     from captionplan.pipeline.demo import demo
 
-    record = demo(out, overwrite)
-    show.record(record)
-    show.samples(record)
+    for record in demo(out, overwrite):
+        show.record(record)
+        show.samples(record)
 
 
 @app.command()
@@ -83,14 +90,24 @@ def prepare(
     skip_missing: Annotated[
         bool, Option("--skip-missing", help="Leave out images that lack either.")
     ] = False,
+    parser: Annotated[
+        str | None, Option(metavar="NAME", help="stanza (the default, if its model is there), spacy or none.")
+    ] = None,
+    parser_model: Annotated[
+        str | None, Option(metavar="DIR", help="stanza's resources folder, or a spaCy model.")
+    ] = None,
+    download_parser: Annotated[bool, Option("--download-parser", help="Fetch stanza's model.")] = False,
+    trees: Annotated[Path | None, Option(metavar="FILE", help="Penn brackets, in place of a parser.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Join captions to features: vocabulary, splits and oracle plans."""
+    """Join captions to features: vocabulary, splits, oracle plans, and trees for CompCap."""
+    from captionplan.pipeline.parsing import ParsingOptions
     from captionplan.pipeline.prepare import prepare
 
     # An option takes one value, so the other files of `--captions A B` arrive as arguments.
     files, splits = [*captions, *(more_captions or [])], {"train": train, "val": val, "test": test}
-    prepare(files, features, splits, out, min_count, synonyms, skip_missing, overwrite)
+    parsing = ParsingOptions(parser, parser_model, download_parser, trees)
+    prepare(files, features, splits, out, min_count, synonyms, skip_missing, overwrite, parsing)
     inspect(out)
 
 
@@ -116,7 +133,7 @@ def train(
     data: Data,
     run: Annotated[Path, Option(metavar="DIR", help="The folder for checkpoints, logs and records.")],
     overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Recipe changes.")] = None,
-    through: Annotated[str | None, Option(metavar="STAGE", help="pointer, captioner, joint or scst.")] = None,
+    through: Annotated[str | None, Option(metavar="STAGE", help="Stop after this stage.")] = None,
     init: Annotated[Path | None, Option(metavar="CHECKPOINT", help="Go on from this model's stage.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Discard stages whose settings differ.")] = False,
 ) -> None:
@@ -139,14 +156,19 @@ def evaluate(
     ] = None,
     beam: Annotated[int | None, Option(min=1, max=100, help="By default the recipe's.")] = None,
     metrics: Annotated[str | None, Option(metavar="A,B", help="Some of BLEU, ROUGE-L and CIDEr-D.")] = None,
-    oracle: Annotated[str | None, Option(metavar="WHAT", help="`plans`: follow a reference's plan.")] = None,
+    oracle: Annotated[
+        str | None, Option(metavar="WHAT", help="HS-PLAN's `plans`, or CompCap's `phrases` or `order`.")
+    ] = None,
+    best: Best = 1,
+    changes: Changes = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Also write COCO's results format.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Caption a split and score it."""
     from captionplan.pipeline.evaluate import evaluate
+    from captionplan.pipeline.networks import Search
 
-    record = evaluate(runs, data, split, stage, beam, metrics, oracle, out)
+    record = evaluate(runs, data, split, stage, Search(beam, best, changes or ()), metrics, oracle, out)
     if as_json:
         show.as_json({key: value for key, value in vars(record).items() if key != "captions"})
     else:
@@ -161,14 +183,34 @@ def caption(
     ] = None,
     data: Annotated[Path | None, Option(metavar="DIR", help="The dataset that holds --image.")] = None,
     image: Annotated[list[str] | None, Option(metavar="ID", help="A stored image. May be repeated.")] = None,
+    best: Best = 1,
+    phrase: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="CompCap: a phrase to use. May be repeated.")
+    ] = None,
+    ban: Annotated[
+        list[str] | None, Option(metavar="WORDS", help="CompCap: no phrase with these words.")
+    ] = None,
+    weight: Annotated[
+        list[str] | None, Option(metavar="WORDS=X", help="CompCap: scale such phrases' probability.")
+    ] = None,
+    changes: Changes = None,
     as_json: AsJson = False,
 ) -> None:
-    """Caption photos or stored images, and show their plans."""
+    """Caption photos or stored images, and show their plans or trees."""
     if bool(photos) == bool(data) or bool(data) != bool(image):
         raise InputError("Give either photos, or both --data and --image.")
     from captionplan.pipeline.caption import caption_photos, caption_stored
+    from captionplan.pipeline.networks import Search
+    from captionplan.pipeline.steering import Steering
 
-    results = caption_stored(run, data, image) if data and image else caption_photos(run, photos or [])
+    search, steering = (
+        Search(None, best, changes or ()),
+        Steering.parse(phrase or [], ban or [], weight or []),
+    )
+    if data and image:
+        results = caption_stored(run, data, image, search, steering)
+    else:
+        results = caption_photos(run, photos or [], search, steering)
     (show.as_json if as_json else show.captions)(results)
 
 

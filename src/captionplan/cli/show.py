@@ -2,15 +2,16 @@
 
 import json
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from captionplan.data.record import Record
     from captionplan.pipeline.captioning import Captioned
+    from captionplan.pipeline.composing import Composed
 
-SAMPLES = 6
+SAMPLES = 4
 PLAN_STEPS = 8  # a `full` plan lists every region
 
 
@@ -35,18 +36,21 @@ def summary(content: Mapping[str, Any], indent: str = "") -> None:
 
 
 def record(record: "Record") -> None:
-    stages = " + ".join(model["stage"] for model in record.models)
-    print(f"{stages} on {record.dataset['name']}, {record.split} split, {record.images} images")
+    names = " + ".join(f"{model['recipe']['model']['name']} ({model['stage']})" for model in record.models)
+    print(f"{names} on {record.dataset['name']}, {record.split} split, {record.images} images")
     if record.transfer:
         print("Transfer: the model was trained on another dataset.")
     if record.seen_images:
         print(f"Not held out: the model was trained on {record.seen_images} of these images.")
     if record.oracle:
-        print("Oracle: the plans come from the references, so these scores are an upper bound.")
+        given = "phrases and their order" if record.oracle == "order" else record.oracle
+        print(f"Oracle: the {given} come from the references, so these scores are an upper bound.")
     for name, value in record.scores.items():
         print(f"  {name:<12}{value:6.1f}")
     if record.bad_endings is not None:
         print(f"  {'bad endings':<12}{record.bad_endings:7.1%}")
+    if record.diversity:
+        print("Diversity:", ", ".join(_diversity(name, value) for name, value in record.diversity.items()))
     order = record.plan_order or {}
     for key, meaning in (("pairs", "Pairs of mentions in order"), ("first", "First mention ranked first")):
         if f"pointer_{key}" in order:
@@ -54,15 +58,44 @@ def record(record: "Record") -> None:
             print(f"{meaning}: pointer {pointer:.1%}, by confidence {confidence:.1%}")
 
 
+def _diversity(name: str, value: float) -> str:
+    return f"{name.replace('_', ' ')} {value:{'.2f' if name.endswith('distance') else '.1%'}}"
+
+
 def samples(record: "Record") -> None:
     print()
     for entry in record.captions[:SAMPLES]:
-        _caption(entry["image_id"], entry["caption"], entry["plan"])
+        if "plan" in entry:
+            _caption(entry["image_id"], entry["caption"], entry["plan"])
+        else:
+            print(f"{entry['image_id']}\n  tree:    {entry['brackets']}\n  caption: {entry['caption']}")
+    print()
 
 
-def captions(results: Iterable["Captioned"]) -> None:
+def captions(results: Iterable["Captioned | Composed"]) -> None:
+    from captionplan.pipeline.composing import Composed
+
     for result in results:
-        _caption(result.image, result.caption, [region.label for region in result.plan])
+        if isinstance(result, Composed):
+            pool = ", ".join(f"{phrase.text} {phrase.probability:.2f}" for phrase in result.phrases)
+            print(f"{result.image}\n  phrases: {pool}\n  caption: {result.caption}")
+            print("  tree:    " + "\n           ".join(_tree_lines(result.tree)))
+        else:
+            _caption(result.image, result.caption, [region.label for region in result.plan])
+
+
+def _tree_lines(node: Mapping[str, Any]) -> Iterator[str]:
+    """A merge shows its connector, with a gap for each phrase that hangs below it."""
+    if "connector" not in node:
+        yield node["text"]
+        return
+    gaps = [node["left"] and "_", node["connector"], node["right"] and "_"]
+    yield f"{' '.join(filter(None, gaps))}  ({node['probability']:.2f})"
+    sides = [side for side in (node["left"], node["right"]) if side]
+    for side in sides:
+        branch, stem = ("└─ ", "   ") if side is sides[-1] else ("├─ ", "│  ")
+        for number, line in enumerate(_tree_lines(side)):
+            yield (stem if number else branch) + line
 
 
 def _caption(image: object, caption: str, plan: Sequence[str]) -> None:

@@ -83,11 +83,19 @@ class Captions(NamedTuple):
     image: Tensor  # [S]
 
 
+class Trees(NamedTuple):
+    """Positions in the batch's captions. A class is NO_CLASS for what is too rare to have one."""
+
+    phrases: Tensor  # [noun phrases, 4] caption, start, end, class
+    merges: Tensor  # [merges, 6] caption, start, connector start, connector end, end, the connector's class
+
+
 class Batch(NamedTuple):
     images: Tensor  # [B] positions in the dataset
     regions: Regions
     captions: Captions  # each image's references
     plans: Plans  # their oracle plans
+    trees: Trees | None = None  # for CompCap
 
 
 def padded(rows: Sequence[np.ndarray], fill: int) -> Tensor:

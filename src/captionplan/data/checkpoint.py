@@ -12,6 +12,7 @@ from torch import Tensor
 from captionplan.data.batch import Scaling
 from captionplan.data.dataset import Dataset
 from captionplan.data.image import FeatureKind
+from captionplan.data.inventory import Inventory
 from captionplan.data.storage import Format, written_whole
 from captionplan.data.vocabulary import Vocabulary
 from captionplan.errors import InputError, some
@@ -27,6 +28,7 @@ class Checkpoint:
     recipe: dict[str, Any]
     dataset: dict[str, str]  # the name and fingerprint of what it was trained on
     vocabulary: Vocabulary
+    inventory: Inventory | None  # CompCap's
     kind: FeatureKind
     seen: dict[str, Tensor]  # the rows that it or an ancestor trained on, by features fingerprint
     scaling: Scaling | None
@@ -37,6 +39,7 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         plain = {
             "vocabulary": self.vocabulary.words,
+            "inventory": self.inventory and asdict(self.inventory),
             "kind": asdict(self.kind),
             "scaling": self.scaling and self.scaling._asdict(),
         }
@@ -62,10 +65,15 @@ class Checkpoint:
         FORMAT.check(stored, path)
         typed: dict[str, Any] = {
             "vocabulary": Vocabulary(stored["vocabulary"]),
+            "inventory": stored["inventory"] and Inventory(**stored["inventory"]),
             "kind": FeatureKind(**stored["kind"]),
             "scaling": stored["scaling"] and Scaling(**stored["scaling"]),
         }
         return cls(**{key: value for key, value in stored.items() if key not in FORMAT.stamp()} | typed)
+
+    @property
+    def trained_stages(self) -> set[str]:
+        return {entry["stage"] for entry in self.cost}
 
     def has_seen(self, dataset: Dataset, images: Sequence[int]) -> set[int]:
         """Those of `images` that this model was trained on, perhaps under other split lists."""

@@ -9,8 +9,9 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, Sampler
 from torch.utils.data import Dataset as TorchDataset
 
-from captionplan.data.batch import Batch, Captions, Plans, Regions, Scaling, padded
+from captionplan.data.batch import Batch, Captions, Plans, Regions, Scaling, Trees, padded
 from captionplan.data.dataset import Dataset
+from captionplan.data.inventory import NO_CLASS, Inventory
 from captionplan.data.vocabulary import EOS, PAD, UNK
 
 T = TypeVar("T")
@@ -21,8 +22,10 @@ EVALUATION_BATCH = 50
 class Batches(TorchDataset[Batch]):
     """Indexed by a list of images, so that a batch is read and assembled in one call."""
 
-    def __init__(self, dataset: Dataset, scaling: Scaling | None, max_words: int) -> None:
-        self.dataset, self.scaling, self.max_words = dataset, scaling, max_words
+    def __init__(
+        self, dataset: Dataset, scaling: Scaling | None, max_words: int, inventory: Inventory | None = None
+    ) -> None:
+        self.dataset, self.scaling, self.max_words, self.inventory = dataset, scaling, max_words, inventory
 
     def __getitem__(self, images: Sequence[int]) -> Batch:
         dataset = self.dataset
@@ -34,7 +37,22 @@ class Batches(TorchDataset[Batch]):
             regions=Regions.of(stored, dataset.features.kind, self.scaling),
             captions=Captions(padded([self._words(caption) for caption in captions], PAD).long(), owner),
             plans=Plans.of([self._plan(caption) for caption in captions], owner),
+            trees=self._trees(captions, self.inventory) if self.inventory else None,
         )
+
+    def _trees(self, captions: list[int], inventory: Inventory) -> Trees:
+        assert self.dataset.parses is not None
+        phrases, merges = [], []
+        for row, caption in enumerate(captions):
+            words, parse = tuple(self.dataset.tokens[caption].tolist()), self.dataset.parses[caption]
+            for span in parse.phrases:
+                if span.end <= self.max_words:
+                    phrases.append((row, *span, inventory.phrase_classes.get(words[slice(*span)], NO_CLASS)))
+            for merge in parse.merges:
+                if merge.end <= self.max_words:
+                    connector = words[merge.connector_start : merge.connector_end]
+                    merges.append((row, *merge, inventory.connector_classes.get(connector, NO_CLASS)))
+        return Trees(torch.tensor(phrases).long().view(-1, 4), torch.tensor(merges).long().view(-1, 6))
 
     def _words(self, caption: int) -> np.ndarray:
         tokens = self.dataset.tokens[caption]
@@ -77,17 +95,18 @@ class CaptionDataModule(LightningDataModule):
         batch_size: int = EVALUATION_BATCH,
         seed: int = 0,
         workers: int = 0,
+        inventory: Inventory | None = None,
     ) -> None:
         super().__init__()
         self.dataset = dataset
-        self.batches = Batches(dataset, scaling, max_words)
+        self.batches = Batches(dataset, scaling, max_words, inventory)
         self.batch_size, self.seed, self.workers = batch_size, seed, workers
 
     def train_dataloader(self) -> DataLoader[Batch]:
         order = EpochOrder(self.dataset.split("train"), self.batch_size, self.seed)
         if self.trainer is not None:
-            # On resuming, workers start to read before Lightning first sets the epoch.
-            order.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)
+            # On resuming, workers start to read before Lightning sets the epoch, and `current_epoch` lags.
+            order.set_epoch(self.trainer.fit_loop.epoch_progress.current.ready)
         return self._loader(order)
 
     def val_dataloader(self) -> DataLoader[Batch]:

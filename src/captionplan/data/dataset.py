@@ -1,4 +1,4 @@
-"""A dataset folder: vocabulary, splits, references and oracle plans. See docs/formats.md."""
+"""A dataset folder: vocabulary, splits, references, oracle plans and merges. See docs/formats.md."""
 
 import json
 import os
@@ -14,6 +14,7 @@ import numpy as np
 from captionplan.data.features import FeatureFile
 from captionplan.data.ids import IdIndex
 from captionplan.data.image import ImageFeatures
+from captionplan.data.parses import Parses
 from captionplan.data.ragged import Ragged
 from captionplan.data.storage import Format, fingerprint, written_whole
 from captionplan.data.vocabulary import Vocabulary
@@ -24,7 +25,12 @@ MANIFEST = "dataset.json"
 ARRAYS = "captions.npz"
 SPLITS = ("train", "val", "test")
 
+HOW_TO_PARSE = (
+    "run `captionplan prepare` with `--parser stanza --download-parser`, `--parser spacy` or `--trees FILE`"
+)
+
 _RAGGED = ("tokens", "plans", "mention_words")
+_PARSED = ("phrases", "merges")
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,6 @@ class CaptionedImage:
     split: str
     row: int  # in the features file
     references: list[str]  # as written, untruncated
-    trees: list[str] | None = None  # Penn brackets, one a reference
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,8 @@ class Dataset:
     plans: Ragged  # the mentioned regions in order of mention, numbered as stored
     mention_words: Ragged  # where in the caption each of those is mentioned
     coverage: Coverage | None  # None where the features have no labels
-    fingerprint: str = ""  # of the content, set when it is saved
+    parses: Parses | None = None
+    fingerprint: str = ""  # of all but the parses, so that adding trees disturbs no other model's runs
 
     @property
     def reference(self) -> dict[str, str]:
@@ -78,6 +84,16 @@ class Dataset:
     def split(self, name: str) -> list[int]:
         return [i for i, image in enumerate(self.images) if image.split == name]
 
+    def check_parsed(self) -> Parses:
+        if self.parses is None:
+            raise InputError(f"CompCap needs trees, and {self.folder} has none: {HOW_TO_PARSE}.")
+        return self.parses
+
+    def parsed_captions(self, split: str) -> list[int]:
+        """The captions of a split that have a usable tree."""
+        usable = self.check_parsed().usable
+        return [c for image in self.split(split) for c in self.captions_of(image) if usable[c]]
+
     def find(self, image_ids: Sequence[str]) -> list[int]:
         index = IdIndex([str(image.id) for image in self.images])
         found = []
@@ -87,13 +103,21 @@ class Dataset:
             found.append(image)
         return found
 
-    def save(self) -> None:
+    def save(self, trees: Sequence[str] = ()) -> None:
+        """`trees` are each caption's brackets. They are kept for the record, and never loaded."""
         images = [vars(image) for image in self.images]
         content = [self.features.fingerprint, self.vocabulary.words, images, self.plans.values.tolist()]
         identity = fingerprint(content)
+        ragged = {name: getattr(self, name) for name in _RAGGED}
+        ragged |= {name: getattr(self.parses, name) for name in _PARSED if self.parses}
         arrays: dict[str, Any] = {
-            f"{name}_{part}": array for name in _RAGGED for part, array in vars(getattr(self, name)).items()
+            f"{name}_{part}": array for name, rows in ragged.items() for part, array in vars(rows).items()
         }
+        if self.parses:
+            arrays |= {
+                "parser": self.parses.parser,
+                "trees": np.frombuffer("\n".join(trees).encode(), np.uint8),
+            }
         arrays["images"] = np.frombuffer(json.dumps(images).encode(), np.uint8)
         pointer = Path(os.path.relpath(self.features.path.resolve(), self.folder.resolve())).as_posix()
         manifest = {
@@ -121,9 +145,10 @@ class Dataset:
                 if arrays["fingerprint"] != manifest["fingerprint"]:
                     raise damaged
                 images = [CaptionedImage(**image) for image in json.loads(arrays["images"].tobytes())]
-                ragged = {
-                    name: Ragged(arrays[f"{name}_values"], arrays[f"{name}_offsets"]) for name in _RAGGED
-                }
+                ragged = {name: _ragged(arrays, name) for name in _RAGGED}
+                parses = None
+                if "parser" in arrays:
+                    parses = Parses(str(arrays["parser"]), *(_ragged(arrays, name) for name in _PARSED))
         except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise damaged from error
         return cls(
@@ -132,9 +157,14 @@ class Dataset:
             vocabulary=Vocabulary(manifest["vocabulary"]),
             images=images,
             coverage=manifest["coverage"] and Coverage(**manifest["coverage"]),
+            parses=parses,
             fingerprint=manifest["fingerprint"],
             **ragged,
         )
+
+
+def _ragged(arrays: Any, name: str) -> Ragged:
+    return Ragged(arrays[f"{name}_values"], arrays[f"{name}_offsets"])
 
 
 def _features(folder: Path, path: str, fingerprint: str) -> FeatureFile:

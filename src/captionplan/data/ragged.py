@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,8 +14,10 @@ class Ragged:
     offsets: np.ndarray  # row i is values[offsets[i] : offsets[i + 1]]
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[int]]) -> Self:
-        return cls.from_lengths(np.fromiter(chain.from_iterable(rows), np.int32), [len(row) for row in rows])
+    def of(cls, rows: Sequence[Sequence[Any]], width: int | None = None) -> Self:
+        """Rows of integers or, with a `width`, of tuples of that many."""
+        values = np.fromiter(chain.from_iterable(rows), np.int32 if width is None else (np.int32, width))
+        return cls.from_lengths(values, [len(row) for row in rows])
 
     @classmethod
     def from_lengths(cls, values: np.ndarray, lengths: Sequence[int] | np.ndarray) -> Self:

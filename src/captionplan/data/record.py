@@ -20,12 +20,13 @@ class Record:
     scores: dict[str, float]  # times 100
     scorer: str
     bad_endings: float | None  # the share of captions that stop on a word such as "a" or "with"
+    diversity: dict[str, float] | None
     plan_order: dict[str, float] | None
     decoding: dict[str, Any]
     models: list[dict[str, Any]]  # one, or an ensemble's members: stage, id, seed, recipe, parameters, cost
     commit: str | None
     cost: dict[str, Any]  # of the evaluation
-    captions: list[dict[str, Any]]  # image_id, caption, and the labels of the plan
+    captions: list[dict[str, Any]]  # image_id, caption, and the plan's labels or the phrases and tree
 
     def save(self, path: Path) -> None:
         FORMAT.write_json(path, asdict(self))

@@ -19,5 +19,8 @@ class Vocabulary:
     def __str__(self) -> str:
         return f"{len(self)} words, list {fingerprint(self.words)[:6]}"
 
+    def text(self, ids: Iterable[int]) -> tuple[str, ...]:
+        return tuple(self.words[i] for i in ids if i not in (PAD, BOS, EOS))
+
     def decode(self, ids: Iterable[int]) -> str:
-        return " ".join(self.words[i] for i in ids if i not in (PAD, BOS, EOS))
+        return " ".join(self.text(ids))

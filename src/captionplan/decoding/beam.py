@@ -6,6 +6,7 @@ Shapes: R rows still being searched, C live hypotheses a row, V words, T at most
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from captionplan.data.vocabulary import EOS, PAD
@@ -19,13 +20,21 @@ class BeamSettings:
     length_penalty: float = bounded(0.0, 0, 5)  # a caption scores its log-probability / tokens ** this
 
 
-@torch.no_grad()
 def beam_search(stepper: Stepper, settings: BeamSettings, max_words: int) -> Tensor:
-    """The best caption [rows, T] for each row. A row leaves the search once no live hypothesis can win."""
+    """The best caption [rows, T] for each row."""
+    return best_captions(stepper, settings, max_words, 1)[:, 0]
+
+
+@torch.no_grad()
+def best_captions(stepper: Stepper, settings: BeamSettings, max_words: int, count: int) -> Tensor:
+    """[rows, count, T] best first, and all PAD where the search finds fewer.
+
+    A row leaves the search once no live hypothesis can be among them.
+    """
     totals = first_step(stepper)  # [R, C, V] the log-probability of each hypothesis with each next word
     rows = torch.arange(len(totals), device=totals.device)
-    best = torch.full((len(rows), max_words), PAD, device=rows.device)
-    best_score = torch.full((len(rows),), -torch.inf, device=rows.device)
+    best = torch.full((len(rows), count, max_words), PAD, device=rows.device)
+    best_scores = torch.full((len(rows), count), -torch.inf, device=rows.device)
     written = best.new_empty(len(rows), 1, 0)  # [R, C, t]
 
     for length in range(1, max_words + 1):
@@ -35,15 +44,15 @@ def beam_search(stepper: Stepper, settings: BeamSettings, max_words: int) -> Ten
         written = torch.cat([written[here[:, None], parents], words[..., None]], dim=2)
 
         ended = (words == EOS) | (length == max_words)
-        score, which = (scores.masked_fill(~ended, -torch.inf) / length**settings.length_penalty).max(dim=1)
-        better = score > best_score[rows]
-        best[rows, :length] = torch.where(better[:, None], written[here, which], best[rows, :length])
-        best_score[rows] = torch.maximum(score, best_score[rows])
+        finals = scores.masked_fill(~ended, -torch.inf) / length**settings.length_penalty
+        ranked, order = torch.cat([best_scores[rows], finals], dim=1).sort(descending=True, stable=True)
+        rivals = torch.cat([best[rows], F.pad(written, (0, max_words - length), value=PAD)], dim=1)
+        best[rows], best_scores[rows] = rivals[here[:, None], order[:, :count]], ranked[:, :count]
 
         scores = scores.masked_fill(ended, -torch.inf)
         # Log-probabilities only fall, so a live hypothesis can do no better than this.
         ceiling = scores.amax(dim=1) / max_words**settings.length_penalty
-        going = (ceiling > best_score[rows]).nonzero()[:, 0]
+        going = (ceiling > best_scores[rows, -1]).nonzero()[:, 0]
         if len(going) == 0:
             break
         stepper.keep(going, parents[going])

@@ -6,15 +6,12 @@ from pathlib import Path
 
 from captionplan.data.ids import PHOTO_SUFFIXES
 from captionplan.errors import InputError
-from captionplan.ingest.text import numbered_lines, unquoted
-from captionplan.progress import say
+from captionplan.ingest.text import MAX_TITLE_LINES, note_title, numbered_lines, unquoted
 
 _ROW = re.compile(r'"?(?P<image>[^\t"]{1,1000})#(?P<n>\d+)"? *\t(?P<caption>.*)')
 # A spreadsheet or an editor may have put another separator in place of the tab.
 _LOOSE_ROW = re.compile(r'"?(?P<image>[^\t"]{1,1000}?)#(?P<n>\d+)"?(?: *[,;|]|\s|$)(?P<caption>.*)')
 _SHAPE = "`name.jpg#0`, a tab, and the caption"
-
-MAX_TITLE_LINES = 10
 
 
 def read_token_file(path: Path) -> dict[str, list[str]]:
@@ -26,7 +23,7 @@ def read_token_file(path: Path) -> dict[str, list[str]]:
             row = _LOOSE_ROW.fullmatch(unquoted(line))
             may_be_title = not rows and seen < MAX_TITLE_LINES and not _names_a_photo(line)
             if may_be_title and (row is None or " " in row["image"]):  # "Batch #2" is a title too
-                _note_title(path, number, line)
+                note_title(path, number, line)
                 continue
         if row is None:
             raise InputError(f"{path}, line {number}: expected {_SHAPE}, but found {line[:60]!r}.")
@@ -53,14 +50,10 @@ def read_split_list(path: Path, is_known: Callable[[str], bool]) -> list[str]:
         if names or seen >= MAX_TITLE_LINES or looks_like_an_id or is_known(name):
             names.append(name)
         else:
-            _note_title(path, number, line)
+            note_title(path, number, line)
     if not names:
         raise InputError(f"{path} lists none of the captioned images. Write one image name a line.")
     return names
-
-
-def _note_title(path: Path, number: int, line: str) -> None:
-    say(f"{path}, line {number}: taken as a title, and skipped: {line[:60]!r}")
 
 
 def _names_a_photo(line: str) -> bool:

@@ -4,12 +4,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from captionplan.errors import InputError
+from captionplan.progress import say
 
 MAX_LINE = 100_000  # characters
+MAX_TITLE_LINES = 10
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Each line that has text, with its number, less the empty cells that a spreadsheet pads it with."""
+    for number, line in lines(path):
+        if text := line.strip().strip(",;\t "):
+            yield number, text
+
+
+def lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), start=1):
@@ -19,10 +27,13 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
                     )
                 if "\0" in line:
                     raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-                if text := line.strip().strip(",;\t "):
-                    yield number, text
+                yield number, line
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def note_title(path: Path, number: int, line: str) -> None:
+    say(f"{path}, line {number}: taken as a title, and skipped: {line[:60]!r}")
 
 
 def unquoted(cell: str) -> str:

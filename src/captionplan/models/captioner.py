@@ -21,6 +21,8 @@ class Sizes:
     global_feature: int
     labels: int  # objects and attributes together; 0 if the features have none
     vocabulary: int
+    phrases: int = 0  # CompCap's classes
+    connectors: int = 0
 
 
 @runtime_checkable

@@ -8,9 +8,10 @@ from torch import nn
 
 from captionplan.errors import InputError
 from captionplan.models.captioner import Captioner
+from captionplan.models.compcap.network import CompCap
 from captionplan.models.hsplan.network import HSPlan
 
-MODELS = {"hsplan": HSPlan}
+MODELS = {"hsplan": HSPlan, "compcap": CompCap}
 
 
 def model_class(name: str) -> Any:

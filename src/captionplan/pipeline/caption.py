@@ -1,6 +1,6 @@
-"""`caption`: photos, or images of a dataset, to captions with their plans."""
+"""`caption`: photos, or images of a dataset, to captions with their plans or trees."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,23 +10,38 @@ from captionplan.data.image import ImageFeatures
 from captionplan.errors import InputError
 from captionplan.ingest.photos import find_photos, read_photo
 from captionplan.pipeline.captioning import Captioned, write_captions
-from captionplan.pipeline.networks import Trained
+from captionplan.pipeline.composing import Composed, Composing
+from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
+from captionplan.pipeline.split_captions import Results
+from captionplan.pipeline.steering import Steering
 from captionplan.progress import track
 
 
-def caption_stored(run: Path, data: Path, image_ids: Sequence[str]) -> list[Captioned]:
-    model, dataset = Trained.load(run), Dataset.load(data)
-    model.check_writes()
+def caption_stored(
+    run: Path,
+    data: Path,
+    image_ids: Sequence[str],
+    search: Search = AS_TRAINED,
+    steering: Steering | None = None,
+) -> list[Captioned | Composed]:
+    model, dataset = Trained.load(run, search=search), Dataset.load(data)
+    caption = _captioner(model, search.best, steering)
     model.checkpoint.check_features(dataset)
     chosen = dataset.find(image_ids)
-    results = _caption(model, [dataset.stored(image) for image in chosen])
-    return [replace(result, image=dataset.images[i].id) for i, result in zip(chosen, results, strict=True)]
+    found = _in_batches(caption, [dataset.stored(image) for image in chosen])
+    return [
+        replace(result, image=dataset.images[image].id)
+        for image, results in zip(chosen, found, strict=True)
+        for result in results
+    ]
 
 
-def caption_photos(run: Path, paths: Sequence[Path]) -> list[Captioned]:
+def caption_photos(
+    run: Path, paths: Sequence[Path], search: Search = AS_TRAINED, steering: Steering | None = None
+) -> list[Captioned | Composed]:
     """A folder among `paths` stands for the photos in it."""
-    model = Trained.load(run)
-    model.check_writes()
+    model = Trained.load(run, search=search)
+    caption = _captioner(model, search.best, steering)
     photos = {
         str(photo): photo
         for path in paths
@@ -43,9 +58,20 @@ def caption_photos(run: Path, paths: Sequence[Path]) -> list[Captioned]:
             f"{model.path} was trained on features from {kind}, so it cannot read photos. "
             "Caption a stored image with --data and --image, or train on features from `captionplan extract`."
         )
-    return _caption(model, list(track(Detector.for_kind(kind).read(photos), "Detecting", len(photos))))
+    images = list(track(Detector.for_kind(kind).read(photos), "Detecting", len(photos)))
+    return [result for results in _in_batches(caption, images) for result in results]
 
 
-def _caption(model: Trained, images: list[ImageFeatures]) -> list[Captioned]:
-    batches = in_batches(images, EVALUATION_BATCH)
-    return [result for batch in batches for result in write_captions([model], batch, model.recipe.decoding)]
+def _captioner(
+    model: Trained, count: int, steering: Steering | None
+) -> Callable[[list[ImageFeatures]], Results]:
+    model.check_writes()
+    if model.composes:
+        return Composing(model, count, steering)
+    if steering:
+        raise InputError(f"--phrase, --ban and --weight are for CompCap, and {model.path} is another model.")
+    return lambda images: write_captions([model], images, count)
+
+
+def _in_batches(caption: Callable[[list[ImageFeatures]], Results], images: list[ImageFeatures]) -> Results:
+    return [results for batch in in_batches(images, EVALUATION_BATCH) for results in caption(batch)]

@@ -7,7 +7,7 @@ import torch
 
 from captionplan.data.batch import NO_REGION, Plans
 from captionplan.data.image import NO_LABEL, FeatureKind, ImageFeatures
-from captionplan.decoding.beam import BeamSettings, beam_search
+from captionplan.decoding.beam import best_captions
 from captionplan.decoding.ensemble import Ensemble
 from captionplan.models.hsplan.network import as_planner
 from captionplan.pipeline.networks import Trained
@@ -30,10 +30,13 @@ class Captioned:
 def write_captions(
     models: Sequence[Trained],
     images: Sequence[ImageFeatures],
-    decoding: BeamSettings,
+    count: int = 1,
     oracle: Plans | None = None,
-) -> list[Captioned]:
-    """Each model follows its own plan, or else `oracle`. The plans reported are the first model's."""
+) -> list[list[Captioned]]:
+    """Each image's `count` best. A model follows its own plan, or else `oracle`.
+
+    The search's settings, and the plans reported, are the first model's.
+    """
     steppers, followed = [], []
     for model in models:
         regions, planner = model.regions(images), as_planner(model.network)
@@ -43,16 +46,14 @@ def write_captions(
         steppers.append(model.stepper(regions, plans))
         followed.append(plans.regions.tolist() if plans else [[] for _ in images])
     stepper = steppers[0] if len(steppers) == 1 else Ensemble(steppers)
-    words = beam_search(stepper, decoding, min(model.recipe.data.max_words for model in models)).tolist()
-    checkpoint = models[0].checkpoint
-    return [
-        Captioned(
-            image.id,
-            checkpoint.vocabulary.decode(caption),
-            [describe_region(image, region, checkpoint.kind) for region in plan if region != NO_REGION],
-        )
-        for image, caption, plan in zip(images, words, followed[0], strict=True)
-    ]
+    max_words = min(model.recipe.data.max_words for model in models)
+    found = best_captions(stepper, models[0].recipe.decoding, max_words, count).tolist()
+    checkpoint, results = models[0].checkpoint, []
+    for image, captions, steps in zip(images, found, followed[0], strict=True):
+        plan = [describe_region(image, region, checkpoint.kind) for region in steps if region != NO_REGION]
+        texts = filter(None, map(checkpoint.vocabulary.decode, captions))
+        results.append([Captioned(image.id, text, plan) for text in texts])
+    return results
 
 
 def describe_region(image: ImageFeatures, region: int, kind: FeatureKind) -> PlannedRegion:

@@ -1,7 +1,7 @@
 """Which stages a `train` command stands for, and whether the run folder's finished ones are the same."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +27,16 @@ class Link:
 def chain(
     run: Path, recipe: Recipe, dataset: Dataset, stages: Sequence[str], parent: dict[str, str] | None
 ) -> list[Link]:
-    plain = asdict(recipe)
+    plain = recipe.plain()
     del plain["data"]["workers"]
     links = []
     for name in stages:
         # The beam decides validation CIDEr-D, and so which epoch is kept.
-        by_loss = name == "pointer" or plain[name].get("best_by") == "loss"
+        by_loss = recipe.composes or name == "pointer" or plain[name].get("best_by") == "loss"
         sections = ["seed", "data", "model", name, *([] if by_loss else ["decoding"])]
         settings = {key: plain[key] for key in sections} | {"dataset": dataset.fingerprint, "parent": parent}
+        if recipe.composes:
+            settings["trees"] = dataset.check_parsed().fingerprint
         links.append(Link(StageFolder(run, name), settings))
         parent = links[-1].reference
     return links

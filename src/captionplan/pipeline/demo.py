@@ -10,11 +10,14 @@ from captionplan.pipeline.synth import synth
 from captionplan.pipeline.train import train
 from captionplan.progress import say
 
+RECIPES = ("hsplan-tiny", "compcap-tiny")
 
-def demo(out: Path, overwrite: bool = False) -> Record:
-    data, run = out / "synth", out / "run"
+
+def demo(out: Path, overwrite: bool = False) -> list[Record]:
+    data = out / "synth"
     if not (data / MANIFEST).exists():
         say(f"Drawing synthetic scenes in {data}")
         synth(data, overwrite=overwrite)
-    train(load_recipe(str(SHIPPED / "hsplan-tiny.yaml")), data, run, overwrite=overwrite)
-    return evaluate([run], data)
+    for name in RECIPES:
+        train(load_recipe(str(SHIPPED / f"{name}.yaml")), data, out / name, overwrite=overwrite)
+    return [evaluate([out / name], data) for name in RECIPES]

@@ -2,31 +2,30 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from captionplan.data.batch import Plans
 from captionplan.data.datamodule import EVALUATION_BATCH, Batches, in_batches
 from captionplan.data.dataset import SPLITS, Dataset
 from captionplan.data.record import Record
 from captionplan.data.storage import fingerprint, write_json
 from captionplan.data.tokenizer import tokenize
-from captionplan.decoding.beam import BeamSettings
 from captionplan.errors import InputError
+from captionplan.metrics.diversity import diversity
 from captionplan.metrics.endings import BadEndings
 from captionplan.metrics.plan_order import PlanOrder
 from captionplan.metrics.scoring import METRICS, SCORER, choose_metrics, score
 from captionplan.models.hsplan.network import as_planner
 from captionplan.pipeline import provenance
-from captionplan.pipeline.captioning import write_captions
-from captionplan.pipeline.networks import Trained
+from captionplan.pipeline.captioning import Captioned
+from captionplan.pipeline.composing import Composed
+from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
+from captionplan.pipeline.recipe import SEARCH_SECTIONS
 from captionplan.pipeline.run_folder import records_folder
-from captionplan.progress import say, track
-
-ORACLE = "plans"
+from captionplan.pipeline.split_captions import Results, caption_split, check_oracle
+from captionplan.progress import say
 
 
 def evaluate(
@@ -34,7 +33,7 @@ def evaluate(
     data: Path,
     split: str = "test",
     stage: str | None = None,
-    beam: int | None = None,
+    search: Search = AS_TRAINED,
     metrics: str | None = None,
     oracle: str | None = None,
     out: Path | None = None,
@@ -45,13 +44,15 @@ def evaluate(
         raise InputError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
     if out is not None:
         _check_out(out)
-    dataset, models = Dataset.load(data), [Trained.load(run, stage) for run in runs]
+    dataset, models = Dataset.load(data), [Trained.load(run, stage, search) for run in runs]
     first, images = models[0], dataset.split(split)
     writes = bool(first.checkpoint.stage != "pointer" or out or oracle or models[1:])
-    _check(models, dataset, writes, oracle)
-    decoding = replace(first.recipe.decoding, beam=beam or first.recipe.decoding.beam)
+    _check(models, dataset, writes)
+    for model in models:
+        oracle = oracle and check_oracle(oracle, model, dataset)
 
-    captions = _caption(models, dataset, images, decoding, oracle) if writes else []
+    results = caption_split(models, dataset, images, oracle, search.best) if writes else []
+    captions = list(map(_entry, results))
     if out is not None:
         write_json(out, [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions])
         if oracle:
@@ -61,14 +62,15 @@ def evaluate(
         dataset=dataset.reference,
         split=split,
         images=len(images),
-        oracle=oracle and ORACLE,
+        oracle=oracle or None,
         transfer=any(model.checkpoint.dataset["fingerprint"] != dataset.fingerprint for model in models),
         seen_images=len(set().union(*(model.checkpoint.has_seen(dataset, images) for model in models))),
         scores=score(texts, [dataset.images[i].references for i in images], chosen) if writes else {},
         scorer=SCORER,
         bad_endings=_bad_endings(texts) if writes else None,
+        diversity=_diversity(results, first, dataset) if writes else None,
         plan_order=None if oracle or models[1:] else _plan_order(first, dataset, images),
-        decoding=asdict(decoding),
+        decoding=_search(first.recipe.plain()) | {"best": search.best},
         models=[_describe(model) for model in models],
         commit=provenance.commit(),
         cost=provenance.cost(time.monotonic() - started),
@@ -95,16 +97,14 @@ def _check_out(out: Path) -> None:
         raise InputError(f"{out} is inside a file, not a folder. Choose another --out.")
 
 
-def _check(models: Sequence[Trained], dataset: Dataset, writes: bool, oracle: str | None) -> None:
-    if oracle not in (None, ORACLE, "plan"):
-        raise InputError(f"There is no oracle {oracle!r}. HS-PLAN's is `--oracle {ORACLE}`.")
+def _check(models: Sequence[Trained], dataset: Dataset, writes: bool) -> None:
     first = models[0]
     for model in models:
         model.checkpoint.check_features(dataset)
         if writes:
             model.check_writes()
-        if oracle and not as_planner(model.network):
-            raise InputError(f"{model.path} does not plan, so it cannot follow oracle plans.")
+        if model.composes and models[1:]:
+            raise InputError(f"{model.path} is CompCap, which has no ensemble. Evaluate it alone.")
         if model.checkpoint.vocabulary.words != first.checkpoint.vocabulary.words:
             raise InputError(
                 f"{first.path} has one vocabulary ({first.checkpoint.vocabulary}) and {model.path} another "
@@ -112,29 +112,25 @@ def _check(models: Sequence[Trained], dataset: Dataset, writes: bool, oracle: st
             )
 
 
-def _caption(
-    models: Sequence[Trained], dataset: Dataset, images: list[int], decoding: BeamSettings, oracle: str | None
-) -> list[dict[str, Any]]:
-    entries = []
-    batches = in_batches(images, EVALUATION_BATCH)
-    for batch in track(batches, "Captioning batches", len(batches)):
-        plans = _first_reference_plans(dataset, batch) if oracle else None
-        results = write_captions(models, [dataset.stored(image) for image in batch], decoding, plans)
-        entries += [
-            {
-                "image_id": dataset.images[image].id,
-                "caption": result.caption,
-                "plan": [r.label for r in result.plan],
-            }
-            for image, result in zip(batch, results, strict=True)
-        ]
-    return entries
+def _entry(results: Sequence[Captioned | Composed]) -> dict[str, Any]:
+    best, *others = results
+    entry: dict[str, Any] = {"image_id": best.image, "caption": best.caption}
+    if isinstance(best, Composed):
+        entry["phrases"] = [phrase.text for phrase in best.phrases]
+        entry["brackets"] = best.brackets()
+    else:
+        entry["plan"] = [region.label for region in best.plan]
+    return entry | ({"others": [result.caption for result in others]} if others else {})
 
 
-def _first_reference_plans(dataset: Dataset, images: list[int]) -> Plans:
-    return Plans.of(
-        [dataset.plans[dataset.captions_of(image)[0]] for image in images], torch.arange(len(images))
-    )
+def _search(recipe: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for section in SEARCH_SECTIONS for key, value in recipe.get(section, {}).items()}
+
+
+def _diversity(results: Results, model: Trained, dataset: Dataset) -> dict[str, float]:
+    training = (tokenize(text) for i in dataset.split("train") for text in dataset.images[i].references)
+    captions = [[result.caption.split() for result in own] for own in results]
+    return diversity(captions, training, model.checkpoint.vocabulary)
 
 
 @torch.no_grad()
@@ -174,9 +170,9 @@ def _record_name(record: Record, first: Trained, metrics: Sequence[str]) -> str:
     """Evaluations that differ get different names, so that none replaces another's record."""
     words = [first.checkpoint.stage, record.split]
     if record.oracle:
-        words.append("oracle")
-    if record.decoding != asdict(first.recipe.decoding):
-        words.append(f"beam{record.decoding['beam']}")
+        words += ["oracle", record.oracle]
+    usual = _search(first.checkpoint.recipe) | {"best": 1}
+    words += [f"{key}_{value}" for key, value in record.decoding.items() if value != usual.get(key)]
     if set(metrics) != set(METRICS):
         words += sorted({metric.lower() for metric in metrics})
     if record.transfer:

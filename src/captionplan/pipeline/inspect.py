@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from captionplan.annotate.counting import count_inventory, rebuilt_whole
 from captionplan.data.dataset import MANIFEST, SPLITS, Dataset
 from captionplan.data.features import FeatureFile
 from captionplan.data.tokenizer import tokenize
@@ -53,7 +54,24 @@ def _dataset(dataset: Dataset) -> dict[str, Any]:
         "vocabulary": len(dataset.vocabulary),
         "splits": {split: len(dataset.split(split)) for split in SPLITS},
         "coverage": dataset.coverage and asdict(dataset.coverage),
+        "trees": _trees(dataset),
         "fingerprint": dataset.fingerprint,
+    }
+
+
+def _trees(dataset: Dataset) -> dict[str, Any] | None:
+    if dataset.parses is None:
+        return None
+    inventory, usable = count_inventory(dataset), int(dataset.parses.usable.sum())
+    return {
+        "parser": dataset.parses.parser,
+        "usable": usable,
+        "unusable": len(dataset.tokens) - usable,
+        "count_threshold": inventory.threshold,
+        "phrases": len(inventory.phrases),
+        "connectors": len(inventory.connectors),
+        "train_rebuilt_whole": rebuilt_whole(inventory, dataset, "train"),
+        "val_rebuilt_whole": rebuilt_whole(inventory, dataset, "val"),
     }
 
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 
@@ -37,7 +36,7 @@ def loggers(recipe: Recipe, folder: StageFolder) -> Iterator[list[Logger]]:
         group=run_name,
         job_type=folder.name,
         name=f"{run_name}/{folder.name}",
-        config=asdict(recipe),
+        config=recipe.plain(),
         dir=folder.path,
         mode=recipe.logging.wandb,
         settings=wandb.Settings(console="off"),

@@ -1,7 +1,7 @@
 """From a recipe, or a checkpoint, to a network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -12,20 +12,40 @@ from torch import nn
 from captionplan.data.batch import Plans, Regions
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.image import FeatureKind, ImageFeatures
+from captionplan.data.inventory import Inventory
 from captionplan.decoding.stepper import Stepper
 from captionplan.errors import InputError
 from captionplan.models.captioner import Captioner, Sizes
 from captionplan.models.catalogue import model_class
-from captionplan.pipeline.recipe import Recipe, stored_recipe
+from captionplan.pipeline.recipe import COMPCAP_STAGES, Recipe, stored_recipe
 from captionplan.pipeline.run_folder import find_checkpoint
 
 
-def build_network(recipe: Recipe, kind: FeatureKind, vocabulary: int) -> nn.Module:
+def build_network(
+    recipe: Recipe, kind: FeatureKind, vocabulary: int, inventory: Inventory | None
+) -> nn.Module:
     network = model_class(recipe.model["name"])
     config = network.Config(**{key: value for key, value in recipe.model.items() if key != "name"})
-    return network(
-        config, Sizes(kind.width, kind.global_width, len(kind.objects + kind.attributes), vocabulary)
-    )
+    classes = (len(inventory.phrases), len(inventory.connectors)) if inventory else (0, 0)
+    labels = len(kind.objects + kind.attributes)
+    return network(config, Sizes(kind.width, kind.global_width, labels, vocabulary, *classes))
+
+
+@dataclass(frozen=True)
+class Search:
+    """How the command line changes the search in a checkpoint's recipe."""
+
+    beam: int | None = None
+    best: int = 1  # how many different captions an image gets. The beam is at least that wide
+    overrides: Sequence[str] = ()
+
+    def applied_to(self, stored: dict[str, Any]) -> Recipe:
+        recipe = stored_recipe(stored, self.overrides)
+        beam = max(self.beam or recipe.decoding.beam, self.best)
+        return replace(recipe, decoding=replace(recipe.decoding, beam=beam))
+
+
+AS_TRAINED = Search()
 
 
 @dataclass(frozen=True)
@@ -39,20 +59,27 @@ class Trained:
     device: torch.device
 
     @classmethod
-    def load(cls, run: Path, stage: str | None = None) -> Self:
+    def load(cls, run: Path, stage: str | None = None, search: Search = AS_TRAINED) -> Self:
         path = find_checkpoint(run, stage)
         checkpoint = Checkpoint.load(path)
         if stage not in (None, checkpoint.stage):
             raise InputError(
                 f"{path} is from the {checkpoint.stage} stage, not {stage}. Give its run folder."
             )
-        recipe = stored_recipe(checkpoint.recipe)
-        network = build_network(recipe, checkpoint.kind, len(checkpoint.vocabulary))
+        recipe = search.applied_to(checkpoint.recipe)
+        network = build_network(recipe, checkpoint.kind, len(checkpoint.vocabulary), checkpoint.inventory)
         network.load_state_dict(checkpoint.weights)
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         return cls(path, checkpoint, recipe, network.to(device).eval().requires_grad_(False), device)
 
+    @property
+    def composes(self) -> bool:
+        return self.recipe.composes
+
     def check_writes(self) -> None:
+        missing = [stage for stage in COMPCAP_STAGES if stage not in self.checkpoint.trained_stages]
+        if self.composes and missing:
+            raise InputError(f"{self.path} cannot compose yet. Train its {' and '.join(missing)} too.")
         if self.checkpoint.stage == "pointer":
             raise InputError(f"{self.path} can plan but not yet write. Train it through the captioner stage.")
 

@@ -1,14 +1,15 @@
 """What `train` checks about a recipe, its network and its starting point, before it changes anything."""
 
-from dataclasses import asdict
-
 from torch import nn
 
+from captionplan.annotate.counting import count_inventory
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.dataset import Dataset
+from captionplan.data.inventory import Inventory
 from captionplan.errors import InputError
+from captionplan.models.compcap.network import SCALED
 from captionplan.models.hsplan.network import HSPlan, as_planner
-from captionplan.pipeline.recipe import STAGES, Recipe, flatten
+from captionplan.pipeline.recipe import COMPCAP_STAGES, STAGES, Recipe, flatten
 from captionplan.stages.stage import parts
 
 # The parts of HS-PLAN that each stage's loss cannot reach.
@@ -30,7 +31,7 @@ def choose_stages(
     if start is not None:
         stages = [stage for stage in stages if STAGES.index(stage) > STAGES.index(start.stage)] or stages[-1:]
 
-    trained = {*stages, *(entry["stage"] for entry in (start.cost if start else []))}
+    trained = {*stages, *(start.trained_stages if start else ())}
     if as_planner(network) and not trained & {"pointer", "joint"}:
         raise InputError("No stage would train the pointer. Add `pointer` to stages, or set model.plan=none.")
     if "scst" in stages and not trained & {"captioner", "joint"}:
@@ -45,14 +46,43 @@ def choose_stages(
 def _check_freeze(stage: str, freeze: list[str], network: nn.Module) -> None:
     parts(network, freeze)
     still = {*freeze, *(_UNREACHED[stage] if isinstance(network, HSPlan) else ())}
+    if stage in COMPCAP_STAGES:
+        still |= set(COMPCAP_STAGES) - {stage}
     if all(name.partition(".")[0] in still for name, _ in network.named_parameters()):
         raise InputError(f"{stage}.freeze leaves that stage nothing to train. Take a part off the list.")
+
+
+def choose_inventory(recipe: Recipe, dataset: Dataset, start: Checkpoint | None) -> Inventory | None:
+    """CompCap's classes. A checkpoint keeps the ones that it has."""
+    if not recipe.composes:
+        return None
+    for split in ("train", "val"):
+        if not dataset.check_parsed().merges.lengths[dataset.parsed_captions(split)].any():
+            raise InputError(
+                f"No {split} caption in {dataset.folder} has a tree that joins a noun phrase to anything. "
+                "Run `captionplan prepare` with trees for every split."
+            )
+    if start is not None:
+        return start.inventory
+    threshold = recipe.model["count_threshold"]
+    inventory = count_inventory(dataset, None if threshold == SCALED else threshold)
+    if not (inventory.phrases and inventory.connectors):
+        raise InputError(
+            f"Only {len(inventory.phrases)} noun phrases and {len(inventory.connectors)} connectors are made "
+            f"of known words and seen more than {inventory.threshold} times in training. Lower "
+            "model.count_threshold, or run `captionplan prepare` with a lower --min-count."
+        )
+    return inventory
 
 
 def check_start(start: Checkpoint, recipe: Recipe, dataset: Dataset) -> None:
     start.check_features(dataset)
     start.check_vocabulary(dataset)
-    old, new = flatten(start.recipe), flatten(asdict(recipe))
+    if (name := start.recipe["model"]["name"]) != recipe.model["name"]:
+        raise InputError(
+            f"The checkpoint is of the model {name}. Use a recipe for that, or leave out --init."
+        )
+    old, new = flatten(start.recipe), flatten(recipe.plain())
     structural = [
         key for key in old if key.startswith(("model.", "data.standardize")) and "dropout" not in key
     ]

@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from captionplan.annotate.build import build_dataset
+from captionplan.annotate.build import write_dataset
 from captionplan.annotate.lexicon import parse_relations
-from captionplan.data.dataset import MANIFEST, CaptionedImage
+from captionplan.data.dataset import HOW_TO_PARSE, MANIFEST, CaptionedImage
 from captionplan.data.features import FeatureFile
 from captionplan.data.ids import IdIndex
 from captionplan.errors import InputError, some
 from captionplan.ingest.flickr import read_split_list, read_token_file
 from captionplan.ingest.text import numbered_lines
+from captionplan.pipeline.parsing import ParsingOptions, tree_source
 from captionplan.progress import say
 
 
@@ -23,6 +24,7 @@ def prepare(
     synonyms: Path | None = None,
     skip_missing: bool = False,
     overwrite: bool = False,
+    parsing: ParsingOptions = ParsingOptions(),  # noqa: B008
 ) -> None:
     check_free(out, [MANIFEST], overwrite)
     features = FeatureFile(features_file)
@@ -41,7 +43,10 @@ def prepare(
             raise InputError(
                 f"No image in {path} has both captions and features. Check that the names agree."
             )
-    build_dataset(out, features, images, min_count, relations).save()
+    source = tree_source(parsing)
+    if source is None and parsing.parser is None:
+        say(f"No trees are made, since stanza's model is not installed. For CompCap, {HOW_TO_PARSE}.")
+    write_dataset(out, features, images, min_count, relations, source)
 
 
 def check_free(folder: Path, names: Sequence[str], overwrite: bool) -> None:

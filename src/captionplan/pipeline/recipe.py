@@ -14,13 +14,19 @@ from omegaconf.errors import OmegaConfBaseException
 from captionplan.decoding.beam import BeamSettings
 from captionplan.errors import InputError
 from captionplan.models.catalogue import model_class
+from captionplan.models.compcap.settings import ComposerSettings
 from captionplan.settings import bounded, out_of_bounds
 from captionplan.stages.captioner import CaptionerSettings
+from captionplan.stages.completeness import CompletenessSettings
+from captionplan.stages.connector import ConnectorSettings
 from captionplan.stages.joint import JointSettings
 from captionplan.stages.scst import SCSTSettings
 from captionplan.stages.stage import StageSettings
 
-STAGES = ("pointer", "captioner", "joint", "scst")
+CAPTIONER_STAGES = ("pointer", "captioner", "joint", "scst")
+COMPCAP_STAGES = ("phrases", "connector", "completeness")
+STAGES = CAPTIONER_STAGES + COMPCAP_STAGES
+SEARCH_SECTIONS = ("decoding", "composer")  # what can be changed after training
 SHIPPED = Path(str(resources.files("captionplan.recipes")))
 
 MAX_BYTES = 100_000
@@ -49,15 +55,28 @@ class LoggingSettings:
 @dataclass(frozen=True)
 class Recipe:
     seed: int = bounded(0, 0, 2**32 - 1)
-    stages: list[str] = field(default_factory=lambda: list(STAGES))
+    stages: list[str] = field(default_factory=list)  # by default, all of the model's
     data: DataSettings = field(default_factory=DataSettings)
     model: dict[str, Any] = field(default_factory=dict)  # `name`, and the fields of that model's Config
     pointer: StageSettings = field(default_factory=StageSettings)
     captioner: CaptionerSettings = field(default_factory=CaptionerSettings)
     joint: JointSettings = field(default_factory=JointSettings)
     scst: SCSTSettings = field(default_factory=SCSTSettings)
+    phrases: StageSettings = field(default_factory=StageSettings)
+    connector: ConnectorSettings = field(default_factory=ConnectorSettings)
+    completeness: CompletenessSettings = field(default_factory=CompletenessSettings)
     decoding: BeamSettings = field(default_factory=BeamSettings)
+    composer: ComposerSettings = field(default_factory=ComposerSettings)
     logging: LoggingSettings = field(default_factory=LoggingSettings)
+
+    @property
+    def composes(self) -> bool:
+        return self.model["name"] == "compcap"
+
+    def plain(self) -> dict[str, Any]:
+        """As plain values, without the sections that are for another kind of model."""
+        foreign = CAPTIONER_STAGES if self.composes else (*COMPCAP_STAGES, "composer")
+        return {key: value for key, value in asdict(self).items() if key not in foreign}
 
 
 def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
@@ -66,9 +85,13 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
     return _resolve(layers)
 
 
-def stored_recipe(plain: Mapping[str, Any]) -> Recipe:
-    """The recipe that a checkpoint carries."""
-    return _resolve([("the checkpoint", plain)])
+def stored_recipe(plain: Mapping[str, Any], overrides: Sequence[str] = ()) -> Recipe:
+    """The recipe that a checkpoint carries, with changes to how it searches."""
+    changes = _parse_overrides(overrides)
+    recipe = _resolve([("the checkpoint", plain), ("--set", changes)])
+    if fixed := [key for key in flatten(changes) if key.partition(".")[0] not in SEARCH_SECTIONS]:
+        raise InputError(f"--set changes only keys under {' and '.join(SEARCH_SECTIONS)}, not {fixed[0]}.")
+    return recipe
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -128,12 +151,16 @@ def _resolve(layers: Sequence[tuple[str, Mapping[str, Any]]]) -> Recipe:
     name = next((str(s["model.name"]) for _, s in reversed(flat) if "model.name" in s), "hsplan")
     # The model's schema depends on its name, so it is filled in apart from the rest.
     general, model = _writable(Recipe), _writable(model_class(name).Config)
-    valid = [*flatten(asdict(Recipe())), "model.name", *flatten(_plain(model), "model.")]
+    blank = Recipe(model={"name": name})
+    valid = [*flatten(blank.plain()), *flatten(_plain(model), "model.")]
+    own_stages = general.stages = [stage for stage in STAGES if stage in blank.plain()]
     for source, settings in flat:
         for key, value in settings.items():
             if key not in valid:
                 if value is None and any(known.startswith(f"{key}.") for known in valid):
                     continue  # a section whose lines are all commented out
+                if key in flatten(asdict(blank)):
+                    raise InputError(f"{source}: {key} is for another kind of model than {name}. Remove it.")
                 raise InputError(f"{source}: there is no recipe key {key}. {_suggestion(key, valid)}")
             if key != "model.name":
                 target, inner = (model, key[len("model.") :]) if key.startswith("model.") else (general, key)
@@ -149,8 +176,10 @@ def _resolve(layers: Sequence[tuple[str, Mapping[str, Any]]]) -> Recipe:
         ) from error
     if faults := [*out_of_bounds(recipe), *out_of_bounds(config, "model.")]:
         raise InputError(f"{'; '.join(faults)}.")
-    if not recipe.stages or recipe.stages != [stage for stage in STAGES if stage in recipe.stages]:
-        raise InputError(f"stages must be some of {', '.join(STAGES)}, in that order, not {recipe.stages}.")
+    if not recipe.stages or recipe.stages != [stage for stage in own_stages if stage in recipe.stages]:
+        raise InputError(
+            f"stages must be some of {', '.join(own_stages)}, in that order, not {recipe.stages}."
+        )
     return replace(recipe, model={"name": name, **asdict(config)})
 
 

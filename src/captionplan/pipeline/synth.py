@@ -3,10 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from captionplan.annotate.build import build_dataset
+from captionplan.annotate.build import write_dataset
+from captionplan.annotate.trees import from_brackets
 from captionplan.data.dataset import MANIFEST, CaptionedImage
 from captionplan.data.features import FeatureFile, write_features
 from captionplan.ingest.synthetic import KIND, scenes
+from captionplan.pipeline.parsing import GivenTrees
 from captionplan.pipeline.prepare import check_free
 
 FEATURES = "features.h5"
@@ -25,7 +27,8 @@ def synth(
     held_out = count // 10
     splits = ["train"] * (count - 2 * held_out) + ["val"] * held_out + ["test"] * held_out
     captioned = [
-        CaptionedImage(scene.image.id, split, row, scene.captions, scene.trees)
+        CaptionedImage(scene.image.id, split, row, scene.captions)
         for row, (scene, split) in enumerate(zip(drawn, splits, strict=True))
     ]
-    build_dataset(out, FeatureFile(out / FEATURES), captioned, min_count=1).save()
+    trees = GivenTrees("synth", (from_brackets(tree) for scene in drawn for tree in scene.trees))
+    write_dataset(out, FeatureFile(out / FEATURES), captioned, min_count=1, source=trees)

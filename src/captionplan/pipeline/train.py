@@ -14,18 +14,22 @@ from captionplan.data.batch import Scaling
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.datamodule import CaptionDataModule
 from captionplan.data.dataset import Dataset
+from captionplan.data.inventory import Inventory
 from captionplan.errors import InputError
 from captionplan.pipeline import provenance
 from captionplan.pipeline.chain import Link, chain, make_way
 from captionplan.pipeline.fit import fit
 from captionplan.pipeline.loggers import check_login
 from captionplan.pipeline.networks import build_network
-from captionplan.pipeline.preflight import check_start, choose_stages
+from captionplan.pipeline.preflight import check_start, choose_inventory, choose_stages
 from captionplan.pipeline.recipe import STAGES, Recipe
 from captionplan.pipeline.run_folder import find_checkpoint
 from captionplan.progress import say
 from captionplan.stages.captioner import CaptionerStage
+from captionplan.stages.completeness import CompletenessStage
+from captionplan.stages.connector import ConnectorStage
 from captionplan.stages.joint import JointStage
+from captionplan.stages.phrases import PhrasesStage
 from captionplan.stages.pointer import PointerStage
 from captionplan.stages.scst import SCSTStage
 from captionplan.stages.stage import Stage, Task
@@ -35,6 +39,9 @@ MODULES: dict[str, Callable[..., Stage[Any]]] = {
     "captioner": CaptionerStage,
     "joint": JointStage,
     "scst": SCSTStage,
+    "phrases": PhrasesStage,
+    "connector": ConnectorStage,
+    "completeness": CompletenessStage,
 }
 IMAGES_FOR_SCALING = 1000
 
@@ -48,8 +55,6 @@ def train(
     overwrite: bool = False,
 ) -> None:
     dataset = Dataset.load(data)
-    torch.manual_seed(recipe.seed)
-    network = build_network(recipe, dataset.features.kind, len(dataset.vocabulary))
     start = origin = None
     if init is not None:
         init = find_checkpoint(init)
@@ -65,6 +70,9 @@ def train(
                 "id": start.id,
                 "sha256": hashlib.file_digest(file, "sha256").hexdigest(),
             }
+    inventory = choose_inventory(recipe, dataset, start)
+    torch.manual_seed(recipe.seed)
+    network = build_network(recipe, dataset.features.kind, len(dataset.vocabulary), inventory)
     stages = choose_stages(recipe, network, through, start)
     check_login(recipe.logging)
     if run.exists() and not run.is_dir():
@@ -82,12 +90,17 @@ def train(
             if link.folder.finished:
                 say(f"{link.folder.name}: already finished")
             else:
-                _run_stage(link, network, start, recipe, dataset)
+                _run_stage(link, network, start, recipe, dataset, inventory)
             start = Checkpoint.load(link.folder.checkpoint)
 
 
 def _run_stage(
-    link: Link, network: nn.Module, start: Checkpoint | None, recipe: Recipe, dataset: Dataset
+    link: Link,
+    network: nn.Module,
+    start: Checkpoint | None,
+    recipe: Recipe,
+    dataset: Dataset,
+    inventory: Inventory | None,
 ) -> None:
     folder, settings = link.folder, getattr(recipe, link.folder.name)
     if start is None:
@@ -96,9 +109,9 @@ def _run_stage(
         scaling = start.scaling
         network.load_state_dict(start.weights)
     stage = MODULES[folder.name](network, settings, Task(dataset, recipe.data.max_words, recipe.decoding))
-    seed = recipe.seed * len(STAGES) + STAGES.index(folder.name)  # so that no stage replays another's order
+    seed = recipe.seed * 100 + STAGES.index(folder.name)  # so that no stage replays another's order
     data = CaptionDataModule(
-        dataset, scaling, recipe.data.max_words, settings.batch_size, seed, recipe.data.workers
+        dataset, scaling, recipe.data.max_words, settings.batch_size, seed, recipe.data.workers, inventory
     )
 
     say(f"{folder.name}: training from {f'the {start.stage} checkpoint' if start else 'the start'}")
@@ -106,13 +119,14 @@ def _run_stage(
     ledger = fit(stage, data, recipe, folder)
     cost = {"stage": folder.name, "seed": recipe.seed, "epochs": settings.epochs}
     # After --init, the earlier stages were not trained as this recipe says.
-    inherited = {entry["stage"]: start.recipe[entry["stage"]] for entry in start.cost} if start else {}
+    inherited = {name: start.recipe[name] for name in start.trained_stages} if start else {}
     Checkpoint(
         **link.reference,
         parent=link.settings["parent"],
-        recipe=asdict(recipe) | inherited | {folder.name: asdict(settings)},
+        recipe=recipe.plain() | inherited | {folder.name: asdict(settings)},
         dataset=dataset.reference,
         vocabulary=dataset.vocabulary,
+        inventory=inventory,
         kind=dataset.features.kind,
         seen=_seen(dataset, start),
         scaling=scaling,

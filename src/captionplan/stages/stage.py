@@ -54,6 +54,11 @@ class Stage(LightningModule, Generic[Settings]):
         for part in self.frozen:
             part.requires_grad_(False)
 
+    def train_only(self, part: nn.Module) -> None:
+        for other in self.model.children():
+            if other is not part:
+                other.requires_grad_(False)
+
     def loss(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
@@ -65,6 +70,11 @@ class Stage(LightningModule, Generic[Settings]):
     def log_mean(self, name: str, value: Tensor | float, count: int) -> None:
         """Log the epoch's mean of a value that is a mean over `count` things in this batch."""
         self.log(name, value, on_step=False, on_epoch=True, batch_size=count)
+
+    def log_share(self, name: str, total: Tensor, count: Tensor | int) -> None:
+        """The same for a sum over `count` things, of which a batch may have none."""
+        if count:
+            self.log_mean(name, total / count, int(count))
 
     def on_train_epoch_start(self) -> None:
         self.model.train()

@@ -1,0 +1,38 @@
+# Flickr8k from `captionplan extract`, sized for two CPU cores. Scores and cost: docs/results.md.
+seed: 0
+model:
+  name: compcap
+  classifier_width: 512
+  classifier_regions: true
+  width: 160
+  dropout: 0.2
+  feature_dropout: 0.3
+phrases:
+  epochs: 8
+  batch_size: 50
+  lr: 1.5e-3
+  warmup_steps: 50
+  schedule: cosine
+  weight_decay: 0.1
+connector:
+  epochs: 5
+  batch_size: 20
+  lr: 4.0e-3
+  warmup_steps: 50
+  schedule: cosine
+  weight_decay: 0.1
+  clip_norm: 1.0
+completeness:
+  epochs: 2
+  batch_size: 20
+  lr: 4.0e-3
+  warmup_steps: 50
+  schedule: cosine
+  weight_decay: 0.1
+  clip_norm: 1.0
+decoding:
+  beam: 5
+  length_penalty: 1.0
+composer:
+  phrases: 20
+  min_probability: 0.1

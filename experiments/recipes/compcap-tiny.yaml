@@ -1,0 +1,30 @@
+# Learns the scenes of `captionplan synth` in under a minute on two cores.
+seed: 0
+model:
+  name: compcap
+  classifier_width: 128
+  classifier_regions: true
+  width: 48
+phrases:
+  epochs: 12
+  batch_size: 10
+  lr: 5.0e-3
+  warmup_steps: 10
+  schedule: cosine
+connector:
+  epochs: 14
+  batch_size: 10
+  lr: 1.0e-2
+  warmup_steps: 10
+  schedule: cosine
+completeness:
+  epochs: 3
+  batch_size: 10
+  lr: 1.0e-2
+  warmup_steps: 10
+  schedule: cosine
+decoding:
+  beam: 5
+  length_penalty: 1.0
+composer:
+  phrases: 10

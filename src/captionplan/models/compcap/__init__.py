@@ -1,0 +1,1 @@
+"""CompCap (Dai, Fidler and Lin, NeurIPS 2018)."""

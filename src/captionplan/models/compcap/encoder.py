@@ -1,0 +1,78 @@
+"""The phrase encoder (Figure 3): two LSTMs, the lower of which attends to the regions.
+
+Shapes: B images, N regions, P phrases, T words, U distinct (image, prefix) pairs at one step, D width.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from captionplan.data.batch import Regions
+from captionplan.data.vocabulary import PAD
+from captionplan.models.captioner import Sizes
+from captionplan.models.layers.attention import KeysValues, attend
+from captionplan.models.layers.dropout import Dropout
+from captionplan.models.layers.packing import Layout
+
+
+class Scene(NamedTuple):
+    whole: Tensor  # [B, D] v
+    regions: Tensor  # [B, N, D] u
+    mask: Tensor  # [B, N]
+
+
+class SceneProjection(nn.Module):
+    def __init__(self, sizes: Sizes, width: int, dropout: float) -> None:
+        super().__init__()
+        self.whole = nn.Sequential(Dropout(dropout), nn.Linear(sizes.global_feature, width), nn.ReLU())
+        self.regions = nn.Sequential(Dropout(dropout), nn.Linear(sizes.features, width), nn.ReLU())
+
+    def forward(self, regions: Regions) -> Scene:
+        return Scene(self.whole(regions.global_feature), self.regions(regions.features), regions.mask)
+
+
+class PhraseEncoder(nn.Module):
+    def __init__(self, vocabulary: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, width)
+        self.dropout = Dropout(dropout)
+        self.attention_lstm = nn.LSTMCell(3 * width, width)
+        self.query = nn.Linear(width, width)
+        self.language_lstm = nn.LSTMCell(2 * width, width)
+        self.nothing = nn.Parameter(torch.zeros(width))  # the missing side of a prefix or a suffix
+
+    def forward(self, scene: Scene, words: Tensor, image: Tensor) -> Tensor:
+        """z [P, D] for `words` [P, T], which are padded on the right, of the images `image` [P].
+
+        An image's phrases are nested in one another and mostly begin alike, so each distinct prefix is
+        read once: the states form a trie, which grows by one level a step.
+        """
+        source = KeysValues(scene.regions[:, None], scene.regions[:, None])
+        vocabulary, images = self.embedding.num_embeddings, len(scene.mask)
+        lengths = (words != PAD).sum(dim=1)
+        state = scene.whole.new_zeros(images, 4 * len(self.nothing))  # [U, 4D] h and c of both LSTMs
+        owner = torch.arange(images, device=words.device)  # [U]
+        node = image.clone()  # [P] each phrase's row of `state`
+        outputs, ends, count = [self.nothing[None]], torch.zeros_like(image), 1
+
+        for step in range(int(lengths.max()) if len(lengths) else 0):
+            reading = (lengths > step).nonzero()[:, 0]
+            edges, node[reading] = (node[reading] * vocabulary + words[reading, step]).unique(
+                return_inverse=True
+            )
+            parent, word = edges // vocabulary, edges % vocabulary
+            owner = owner[parent]
+            low, low_cell, high, high_cell = state.index_select(0, parent).chunk(4, dim=1)
+
+            inputs = [self.dropout(self.embedding(word)), scene.whole.index_select(0, owner), high]
+            low, low_cell = self.attention_lstm(torch.cat(inputs, dim=1), (low, low_cell))
+            by_image = Layout.grouping(owner, images)
+            seen = by_image.pack(attend(by_image.spread(self.query(low)), source, scene.mask))
+            high, high_cell = self.language_lstm(torch.cat([seen, low], dim=1), (high, high_cell))
+
+            state = torch.cat([low, low_cell, high, high_cell], dim=1)
+            outputs.append(high)
+            ends[reading] = count + node[reading]
+            count += len(edges)
+        return self.dropout(torch.cat(outputs).index_select(0, ends))

@@ -1,0 +1,63 @@
+"""Captioning a whole split, from a model's own choices or with an oracle's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+
+from captionplan.data.batch import Plans
+from captionplan.data.datamodule import EVALUATION_BATCH, in_batches
+from captionplan.data.dataset import Dataset
+from captionplan.errors import InputError
+from captionplan.models.hsplan.network import as_planner
+from captionplan.pipeline.captioning import Captioned, write_captions
+from captionplan.pipeline.composing import Composed, Composing
+from captionplan.pipeline.networks import Trained
+from captionplan.progress import track
+
+Results = Sequence[Sequence[Captioned | Composed]]  # each image's, best first
+
+
+def check_oracle(oracle: str, model: Trained, dataset: Dataset) -> str:
+    """The oracle's proper name."""
+    offered = ["phrases", "order"] if model.composes else ["plans"] if as_planner(model.network) else []
+    if not offered:
+        raise InputError(f"{model.path} does not plan, so it cannot follow oracle plans.")
+    for name in offered:
+        if oracle.lower().rstrip("s") == name.rstrip("s"):
+            if model.composes:
+                dataset.check_parsed()
+            return name
+    raise InputError(
+        f"This model has no oracle {oracle!r}. Use `--oracle {'` or `--oracle '.join(offered)}`."
+    )
+
+
+def caption_split(
+    models: Sequence[Trained], dataset: Dataset, images: list[int], oracle: str | None, count: int
+) -> Results:
+    """The results carry the ids that the caption file gave."""
+    caption, batches = _captioner(models, dataset, oracle, count), in_batches(images, EVALUATION_BATCH)
+    return [
+        [replace(result, image=dataset.images[image].id) for result in results]
+        for batch in track(batches, "Captioning batches", len(batches))
+        for image, results in zip(batch, caption(batch), strict=True)
+    ]
+
+
+def _captioner(
+    models: Sequence[Trained], dataset: Dataset, oracle: str | None, count: int
+) -> Callable[[list[int]], Results]:
+    if not models[0].composes:
+        return lambda batch: write_captions(
+            models, list(map(dataset.stored, batch)), count, _first_plans(dataset, batch) if oracle else None
+        )
+    composing = Composing(models[0], count)
+    if oracle is None:
+        return lambda batch: composing(list(map(dataset.stored, batch)))
+    return lambda batch: composing.with_oracle(oracle, dataset, batch)
+
+
+def _first_plans(dataset: Dataset, images: list[int]) -> Plans:
+    plans = [dataset.plans[dataset.captions_of(image)[0]] for image in images]
+    return Plans.of(plans, torch.arange(len(images)))

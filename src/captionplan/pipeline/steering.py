@@ -1,0 +1,72 @@
+"""A person's say in which noun phrases CompCap starts from: `--phrase`, `--ban` and `--weight`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from captionplan.annotate.lexicon import singular
+from captionplan.data.tokenizer import tokenize
+from captionplan.errors import InputError
+from captionplan.models.compcap.phrase import Text
+from captionplan.models.compcap.settings import MAX_PHRASES
+from captionplan.progress import say
+
+MAX_WORDS = 20  # in a typed phrase
+
+
+@dataclass(frozen=True)
+class Steering:
+    phrases: list[Text] = field(default_factory=list)  # the whole pool, in place of the classifier's
+    weights: list[tuple[Text, float]] = field(default_factory=list)  # for phrases that hold these words
+
+    @classmethod
+    def parse(cls, phrases: Sequence[str], bans: Sequence[str], weights: Sequence[str]) -> Self:
+        if phrases and (bans or weights):
+            raise InputError("--phrase replaces the phrases that --ban and --weight act on. Give one kind.")
+        if len(phrases) > MAX_PHRASES:
+            raise InputError(f"Give --phrase at most {MAX_PHRASES} times, not {len(phrases)}.")
+        banned = [(_words(text, "--ban"), 0.0) for ban in bans for text in ban.split(",")]
+        return cls(
+            list(dict.fromkeys(_words(text, "--phrase") for text in phrases)),
+            banned + [_weight(text) for text in weights],
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.phrases or self.weights)
+
+    def factors(self, phrases: Sequence[Text]) -> Tensor:
+        """What to multiply each phrase's probability by. A word also matches its plural."""
+        factors = torch.ones(len(phrases))
+        spelled = [_spelling(phrase) for phrase in phrases] if self.weights else []
+        for words, factor in self.weights:
+            if not (holders := [i for i, phrase in enumerate(spelled) if _spelling(words) in phrase]):
+                say(f"None of the model's phrases holds {' '.join(words)!r}, so that changes nothing.")
+            factors[holders] *= factor
+        if not factors.any():
+            raise InputError("Every phrase that the model knows is banned. Ban fewer.")
+        return factors
+
+
+def _spelling(words: Text) -> str:
+    return f" {' '.join(map(singular, words))} "
+
+
+def _words(text: str, option: str) -> Text:
+    if not 1 <= len(words := tokenize(text)) <= MAX_WORDS:
+        raise InputError(f'{option} needs from 1 to {MAX_WORDS} words, as in "a dog", not {text[:60]!r}.')
+    return tuple(words)
+
+
+def _weight(text: str) -> tuple[Text, float]:
+    words, _, number = text.rpartition("=")
+    try:
+        factor = float(number)
+    except ValueError:
+        factor = math.nan
+    if not 0 <= factor <= 1000:
+        raise InputError(f"--weight needs words and a factor from 0 to 1000, as in dog=2.5, not {text!r}.")
+    return _words(words, "--weight"), factor

@@ -1,0 +1,81 @@
+"""CompCap's C-module: the connector between two phrases, or that they do not join (Eq 1).
+
+Shapes: M merges, P spans, T words.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from captionplan.data.batch import Batch
+from captionplan.data.inventory import NO_CLASS
+from captionplan.models.compcap.network import CompCap
+from captionplan.stages.spans import all_spans, cut, draw, joined, uniform, validation_generator
+from captionplan.stages.stage import Stage, StageSettings, Task
+
+
+@dataclass(frozen=True)
+class ConnectorSettings(StageSettings):
+    # `left` is the authors': another merge's left phrase. `pool` is the wrong pairs that a search meets:
+    # the two phrases swapped, or either or both replaced by another phrase of the same image.
+    negatives: Literal["pool", "left"] = "pool"
+
+
+class ConnectorStage(Stage[ConnectorSettings]):
+    monitor = "val/connector_loss"
+    model: CompCap
+
+    def __init__(self, model: CompCap, settings: ConnectorSettings, task: Task) -> None:
+        super().__init__(model, settings, task)
+        self.train_only(model.connector)
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits, targets = self._classify(batch, None)
+        return F.cross_entropy(logits, targets, reduction="sum") / max(len(targets), 1)
+
+    def validation_step(self, batch: Batch) -> None:
+        logits, targets = self._classify(batch, validation_generator(batch))
+        real = targets != self.model.connector.negative
+        joins = logits.softmax(dim=1)[:, -1] < 0.5
+        self.log_share(self.monitor, F.cross_entropy(logits, targets, reduction="sum"), len(targets))
+        self.log_share("val/connector_accuracy", (logits[:, :-1].argmax(dim=1) == targets).sum(), real.sum())
+        self.log_share("val/join_accuracy", (joins == real).sum(), len(targets))
+
+    def _classify(self, batch: Batch, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
+        """Logits and targets for each merge whose connector is a class, and for one negative of each."""
+        assert batch.trees is not None
+        connector, merges = self.model.connector, batch.trees.merges
+        caption, start, connector_start, connector_end, end, target = merges[merges[:, -1] != NO_CLASS].T
+        left, right = cut(batch, caption, start, connector_start), cut(batch, caption, connector_end, end)
+        image = batch.captions.image[caption]
+        if self.settings.negatives == "left":
+            wrong = left[uniform(left, generator).argsort()], right
+        else:
+            wrong = pool_negatives(batch, left, right, image, generator)
+        scene, image = connector.scene(batch.regions), image.repeat(2)
+        logits = connector(
+            connector.left(scene, joined(torch.cat([left, wrong[0]])), image),
+            connector.right(scene, joined(torch.cat([right, wrong[1]])), image),
+        )
+        return logits.float(), torch.cat([target, torch.full_like(target, connector.negative)])
+
+
+def pool_negatives(
+    batch: Batch, left: Tensor, right: Tensor, image: Tensor, generator: torch.Generator | None
+) -> tuple[Tensor, Tensor]:
+    spans = all_spans(batch)
+    owners = batch.captions.image[spans[:, 0]]
+    other_left, other_right = (cut(batch, *spans[draw(owners, image, generator)].T) for _ in range(2))
+    kind = (uniform(image, generator) * 5).long()
+    nothing = torch.zeros_like(left)
+    # A search also tries a prefix and a suffix on every phrase.
+    is_prefix = (uniform(image, generator) < 0.5)[:, None]
+    lefts = torch.stack([right, other_left, left, other_left, torch.where(is_prefix, nothing, other_left)])
+    rights = torch.stack(
+        [left, right, other_right, other_right, torch.where(is_prefix, other_right, nothing)]
+    )
+    rows = torch.arange(len(kind), device=kind.device)
+    return lefts[kind, rows], rights[kind, rows]

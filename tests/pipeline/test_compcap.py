@@ -1,0 +1,152 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+
+from captionplan.data.checkpoint import Checkpoint
+from captionplan.data.parses import Parse, Parses, Span
+from captionplan.errors import InputError
+from captionplan.pipeline.evaluate import evaluate
+from captionplan.pipeline.recipe import COMPCAP_STAGES
+from captionplan.pipeline.train import train
+from tests.samples import quick_compcap
+
+
+@pytest.fixture(scope="module")
+def run(scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compcap") / "run"
+    train(quick_compcap(), scenes, folder)
+    return folder
+
+
+@pytest.fixture
+def caption(cli, run, scenes):
+    def ask(*options):
+        return cli("caption", "--run", run, "--data", scenes, "--image", "scene00038", *options)
+
+    return ask
+
+
+def with_parses(dataset, folder, change):
+    parses = [change(caption, dataset.parses[caption]) for caption in range(len(dataset.tokens))]
+    replace(dataset, folder=folder, parses=Parses.of("changed", parses)).save()
+    return folder
+
+
+def spelled(node):
+    if node is None or "connector" not in node:
+        return node["text"].split() if node else []
+    return spelled(node["left"]) + node["connector"].split() + spelled(node["right"])
+
+
+def test_each_stage_moves_its_own_module_and_logs_its_own_metrics(run):
+    phrases, connector, completeness = (Checkpoint.load(run / name / "model.ckpt") for name in COMPCAP_STAGES)
+    for before, after in ((phrases, connector), (connector, completeness)):
+        moved = {key for key, value in after.weights.items() if not torch.equal(value, before.weights[key])}
+        assert {key.partition(".")[0] for key in moved} == {after.stage}
+    assert "val/recall_at_7" in phrases.validation
+    assert "val/connector_accuracy" in connector.validation
+    assert "val/spoiled_accuracy" in completeness.validation
+
+
+def test_json_gives_the_phrases_and_a_tree_that_spells_the_caption(caption):
+    results = json.loads(caption("--json", "--best", 4, "--set", "composer.min_probability=0").out)
+    assert len({result["caption"] for result in results}) == 4
+    for result in results:
+        assert spelled(result["tree"]) == result["caption"].split()
+        assert all(phrase["text"] in result["caption"] for phrase in result["phrases"] if phrase["used"])
+
+
+def test_typed_phrases_are_used_as_typed_and_drawn(caption):
+    shown = caption("--phrase", "A Zebra.", "--phrase", "the beach")
+    assert "does not know zebra" in shown.err
+    assert {line.partition("─ ")[2] for line in shown.out.splitlines()} >= {"a zebra", "the beach"}
+
+
+def test_banning_and_weighting_change_the_pool(caption):
+    def best(*options):
+        return json.loads(caption("--json", *options).out)[0]["phrases"][0]
+
+    head = best()["text"].split()[-1]
+    assert head not in best("--ban", f"yak,{head.upper()}")["text"]
+    assert best("--weight", "red kites=1000") == {"text": "a red kite", "probability": 1, "used": True}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--phrase", "..."], "from 1 to 20 words"),
+        (["--phrase", "a dog", "--ban", "dog"], "Give one kind"),
+        (["--weight", "dog"], "dog=2.5"),
+        (["--weight", "dog=nan"], "dog=2.5"),
+        (["--ban", "a,an,the"], "Ban fewer"),
+        (["--set", "composer.phrase=3"], "Did you mean composer.phrases?"),
+        (["--set", "model.width=8"], "only keys under decoding and composer"),
+        (["--set", "scst.lr=1"], "another kind of model"),
+    ],
+)
+def test_a_mistake_in_steering_is_named(caption, options, message):
+    result = caption(*options)
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err
+
+
+def test_references_reach_the_composer_only_as_a_labelled_oracle(run, dataset, tmp_path):
+    last = len(dataset.tokens) - 5
+    other = with_parses(dataset, tmp_path, lambda c, parse: Parse([Span(1, 2)], []) if c >= last else parse)
+    assert evaluate([run], other).captions == evaluate([run], dataset.folder).captions
+    seconds = [reference.split()[1] for reference in dataset.images[-1].references]
+    phrases, order = (evaluate([run], other, oracle=name) for name in ("phrases", "order"))
+    assert (phrases.oracle, order.oracle) == ("phrases", "order")
+    assert set(phrases.captions[-1]["phrases"]) <= set(seconds)
+    assert order.captions[-1]["caption"] == seconds[0]
+
+
+def test_captions_and_whole_batches_without_trees_are_passed_over(dataset, tmp_path):
+    sparse = with_parses(dataset, tmp_path, lambda c, parse: Parse([], []) if c % 50 != 11 else parse)
+    train(quick_compcap(*(f"{stage}.batch_size=2" for stage in COMPCAP_STAGES)), sparse, tmp_path / "run")
+    for oracle in ("phrases", "order"):
+        assert (
+            evaluate([tmp_path / "run"], sparse, oracle=oracle).captions
+            == evaluate([tmp_path / "run"], sparse).captions
+        )
+
+
+def test_the_papers_settings_train(scenes, tmp_path):
+    paper = [
+        "connector.negatives=left",
+        "completeness.bad_compositions=false",
+        "model.classifier_regions=false",
+    ]
+    train(quick_compcap(*paper, "composer.score=paper", "data.max_words=6"), scenes, tmp_path)
+    assert all(0 < len(entry["caption"].split()) <= 6 for entry in evaluate([tmp_path], scenes).captions)
+
+
+def test_other_trees_are_another_stage_but_the_same_dataset(run, dataset, tmp_path):
+    other = with_parses(dataset, tmp_path, lambda c, parse: parse if c else Parse([], []))
+    assert not evaluate([run], other).transfer
+    with pytest.raises(InputError, match="trees: "):
+        train(quick_compcap(), other, shutil.copytree(run, tmp_path / "run"))
+
+
+def test_what_compcap_cannot_do_is_refused(run, finished_run, dataset, tmp_path):
+    replace(dataset, folder=tmp_path, parses=None).save()
+    new, scenes = tmp_path / "new", dataset.folder
+    for attempt, message in [
+        (lambda: train(quick_compcap(), tmp_path, new), "--parser spacy"),
+        (
+            lambda: train(quick_compcap("model.count_threshold=999"), scenes, new),
+            "Lower model.count_threshold",
+        ),
+        (lambda: train(quick_compcap(), scenes, new, init=finished_run), "of the model hsplan"),
+        (lambda: train(quick_compcap(), scenes, finished_run), "not be an ancestor"),
+        (lambda: evaluate([run], tmp_path, oracle="order"), "needs trees"),
+        (lambda: evaluate([run], scenes, oracle="plans"), "--oracle phrases"),
+        (lambda: evaluate([run], scenes, stage="phrases"), "connector and completeness"),
+        (lambda: evaluate([finished_run, run], scenes), "no ensemble"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            attempt()
+    assert not new.exists()
