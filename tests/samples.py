@@ -10,6 +10,7 @@ from PIL import Image
 from captionplan.annotate.mining import mine
 from captionplan.data.batch import Regions
 from captionplan.data.features import PER_REGION, as_stored
+from captionplan.data.inventory import Inventory
 from captionplan.data.tokenizer import tokenize
 from captionplan.ingest.synthetic import KIND, WIDTH, scenes
 from captionplan.models.captioner import Sizes
@@ -17,6 +18,7 @@ from captionplan.models.compcap.network import CompCap, CompCapConfig
 from captionplan.models.hsplan.network import HSPlan, HSPlanConfig
 from captionplan.pipeline.recipe import CAPTIONER_STAGES, COMPCAP_STAGES, load_recipe
 
+INVENTORY = Inventory([(4, 5), (4, 6), (7,)], [(), (9,), (10,), (11,), (11, 9)], 0)
 QUICK = ["model.width=16", "logging.wandb=disabled", *(f"{stage}.epochs=1" for stage in CAPTIONER_STAGES)]
 
 
@@ -28,11 +30,11 @@ def quick_compcap(*overrides):
     return load_recipe("compcap-tiny", [*QUICK[:2], *(f"{s}.epochs=1" for s in COMPCAP_STAGES), *overrides])
 
 
-def compcap(seed=0):
-    """An untrained CompCap with 12 words, 9 phrases and 5 connectors."""
+def compcap(seed=0, shortcuts=True):
+    """An untrained CompCap with 12 words."""
     torch.manual_seed(seed)
-    config = CompCapConfig(classifier_width=16, classifier_regions=True, width=12)
-    return CompCap(config, Sizes(WIDTH, WIDTH, 0, 12, 9, 5)).eval()
+    config = CompCapConfig(classifier_width=16, classifier_regions=True, width=12, shortcuts=shortcuts)
+    return CompCap(config, Sizes(WIDTH, WIDTH, 0, 12, INVENTORY)).eval()
 
 
 def mined(tree, caption):

@@ -5,19 +5,20 @@ model:
   classifier_width: 512
   classifier_regions: true
   width: 160
-  dropout: 0.2
+  shortcuts: true
+  dropout: 0.1
   feature_dropout: 0.3
 phrases:
-  epochs: 8
+  epochs: 5
   batch_size: 50
   lr: 1.5e-3
   warmup_steps: 50
   schedule: cosine
   weight_decay: 0.1
 connector:
-  epochs: 5
+  epochs: 4
   batch_size: 20
-  lr: 4.0e-3
+  lr: 3.0e-3
   warmup_steps: 50
   schedule: cosine
   weight_decay: 0.1

@@ -5,6 +5,7 @@ model:
   classifier_width: 128
   classifier_regions: true
   width: 48
+  shortcuts: true
 phrases:
   epochs: 12
   batch_size: 10

@@ -21,26 +21,29 @@ pointer:
   schedule: cosine
   weight_decay: 0.1
 captioner:
-  epochs: 5
+  epochs: 6
   batch_size: 20
   lr: 1.0e-3
   warmup_steps: 200
-  schedule: cosine
   weight_decay: 0.1
   label_smoothing: 0.1
   freeze: [pointer]
 joint:
-  epochs: 3
+  epochs: 6
   batch_size: 20
-  lr: 4.0e-4
-  warmup_steps: 100
+  lr: 8.0e-4
+  warmup_steps: 50
   schedule: cosine
   weight_decay: 0.1
-  label_smoothing: 0.1
+  label_smoothing: 0.05
+  predicted_plans: 0.75
 scst:
   epochs: 6
   batch_size: 20
-  lr: 1.0e-4
+  lr: 5.0e-5
   warmup_steps: 50
   schedule: cosine
   freeze: [reconstruction, pointer]
+decoding:
+  beam: 3
+  length_penalty: 1.0

@@ -4,7 +4,6 @@ from itertools import permutations
 import pytest
 import torch
 
-from captionplan.data.inventory import Inventory
 from captionplan.data.parses import Merge, Parse, Span
 from captionplan.data.vocabulary import SPECIALS, Vocabulary
 from captionplan.decoding.beam import BeamSettings
@@ -14,10 +13,9 @@ from captionplan.models.compcap.phrase import noun_phrase
 from captionplan.models.compcap.replay import replay
 from captionplan.models.compcap.settings import ComposerSettings
 from captionplan.models.compcap.suppression import suppress
-from tests.samples import compcap, images, regions
+from tests.samples import INVENTORY, compcap, images, regions
 
 VOCABULARY = Vocabulary([*SPECIALS, "a", "dog", "ball", "hat", "man", "on", "with", "runs"])
-INVENTORY = Inventory([], [(), (9,), (10,), (11,), (11, 9)], 0)
 
 
 def pool(**probabilities):
@@ -29,7 +27,7 @@ POOL = pool(a_dog=0.9, a_ball=0.6, hat=0.4, a_man=0.3)
 
 def untrained(seed=0, stored=None, choices=1):
     network = compcap(seed).requires_grad_(False)
-    for layer in network.connector.head[::2]:
+    for layer in (*network.connector.head[::2], network.connector.output):
         layer.weight *= 5  # sharp opinions, so that searches differ
     return Judge(network, VOCABULARY, INVENTORY, regions(stored), choices)
 

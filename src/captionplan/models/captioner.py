@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from torch import Tensor
 
 from captionplan.data.batch import Captions, Plans, Regions
+from captionplan.data.inventory import Inventory
 from captionplan.decoding.stepper import Stepper
 
 
@@ -21,8 +22,7 @@ class Sizes:
     global_feature: int
     labels: int  # objects and attributes together; 0 if the features have none
     vocabulary: int
-    phrases: int = 0  # CompCap's classes
-    connectors: int = 0
+    inventory: Inventory | None = None  # CompCap's classes
 
 
 @runtime_checkable

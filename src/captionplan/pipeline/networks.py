@@ -26,9 +26,8 @@ def build_network(
 ) -> nn.Module:
     network = model_class(recipe.model["name"])
     config = network.Config(**{key: value for key, value in recipe.model.items() if key != "name"})
-    classes = (len(inventory.phrases), len(inventory.connectors)) if inventory else (0, 0)
     labels = len(kind.objects + kind.attributes)
-    return network(config, Sizes(kind.width, kind.global_width, labels, vocabulary, *classes))
+    return network(config, Sizes(kind.width, kind.global_width, labels, vocabulary, inventory))
 
 
 @dataclass(frozen=True)

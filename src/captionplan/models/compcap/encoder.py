@@ -6,6 +6,7 @@ Shapes: B images, N regions, P phrases, T words, U distinct (image, prefix) pair
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.batch import Regions
@@ -33,7 +34,7 @@ class SceneProjection(nn.Module):
 
 
 class PhraseEncoder(nn.Module):
-    def __init__(self, vocabulary: int, width: int, dropout: float) -> None:
+    def __init__(self, vocabulary: int, width: int, dropout: float, shortcut: bool) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, width)
         self.dropout = Dropout(dropout)
@@ -41,6 +42,8 @@ class PhraseEncoder(nn.Module):
         self.query = nn.Linear(width, width)
         self.language_lstm = nn.LSTMCell(2 * width, width)
         self.nothing = nn.Parameter(torch.zeros(width))  # the missing side of a prefix or a suffix
+        self.shortcut = nn.Linear(3 * width, width) if shortcut else None
+        self.norm = nn.LayerNorm(width)
 
     def forward(self, scene: Scene, words: Tensor, image: Tensor) -> Tensor:
         """z [P, D] for `words` [P, T], which are padded on the right, of the images `image` [P].
@@ -75,4 +78,14 @@ class PhraseEncoder(nn.Module):
             outputs.append(high)
             ends[reading] = count + node[reading]
             count += len(edges)
-        return self.dropout(torch.cat(outputs).index_select(0, ends))
+        encodings = torch.cat(outputs).index_select(0, ends)
+        if self.shortcut is not None:
+            encodings = encodings + self.shortcut(self._outline(words, lengths))
+        return self.dropout(self.norm(encodings))
+
+    def _outline(self, words: Tensor, lengths: Tensor) -> Tensor:
+        """[P, 3D] the first, last and mean word. They give number and head, which LSTMs learn slowly."""
+        words = F.pad(words, (0, 1), value=PAD)
+        last = words.gather(1, (lengths[:, None] - 1).clamp(min=0))[:, 0]
+        mean = F.embedding_bag(words, self.embedding.weight, padding_idx=PAD)
+        return torch.cat([self.embedding(words[:, 0]), self.embedding(last), mean], dim=1)

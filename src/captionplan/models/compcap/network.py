@@ -5,10 +5,13 @@ Shapes: B images, N regions, K noun phrases, L connectors, P phrases or pairs of
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from captionplan.data.batch import Regions
+from captionplan.data.batch import Regions, padded
+from captionplan.data.vocabulary import PAD
 from captionplan.models.captioner import Sizes
 from captionplan.models.compcap.encoder import PhraseEncoder, Scene, SceneProjection
 from captionplan.models.layers.dropout import Dropout
@@ -23,6 +26,7 @@ class CompCapConfig:
     classifier_width: int = bounded(2048, 1, 32768)
     classifier_regions: bool = False  # the paper's classifier sees only the global feature
     width: int = bounded(512, 1, 8192)
+    shortcuts: bool = False  # let the heads see words directly: a phrase's ends, and a connector's
     dropout: float = bounded(0.1, 0, 0.95)
     feature_dropout: float = bounded(0.1, 0, 0.95)
 
@@ -32,6 +36,7 @@ class PhraseClassifier(nn.Module):
 
     def __init__(self, config: CompCapConfig, sizes: Sizes) -> None:
         super().__init__()
+        assert sizes.inventory is not None
         width = config.classifier_width
         self.feature_dropout = Dropout(config.feature_dropout)
         self.whole = nn.Linear(sizes.global_feature, width)
@@ -44,7 +49,7 @@ class PhraseClassifier(nn.Module):
         self.hidden = nn.Sequential(
             nn.ReLU(), Dropout(config.dropout), nn.Linear(width, width), nn.ReLU(), Dropout(config.dropout)
         )
-        self.output = nn.Linear(width, sizes.phrases)
+        self.output = nn.Linear(width, len(sizes.inventory.phrases))
         nn.init.constant_(self.output.bias, -5)  # nearly every phrase is absent from nearly every image
 
     def forward(self, regions: Regions) -> Tensor:
@@ -64,22 +69,29 @@ class Connector(nn.Module):
 
     def __init__(self, config: CompCapConfig, sizes: Sizes) -> None:
         super().__init__()
-        width, self.negative = config.width, sizes.connectors
+        assert sizes.inventory is not None
+        width, self.negative = config.width, len(sizes.inventory.connectors)
         self.scene = SceneProjection(sizes, width, config.feature_dropout)
-        self.left = PhraseEncoder(sizes.vocabulary, width, config.dropout)
-        self.right = PhraseEncoder(sizes.vocabulary, width, config.dropout)
+        self.left = PhraseEncoder(sizes.vocabulary, width, config.dropout, config.shortcuts)
+        self.right = PhraseEncoder(sizes.vocabulary, width, config.dropout, config.shortcuts)
         # Eq 1 as printed is linear, and so could not relate the left phrase to the right.
-        self.head = nn.Sequential(
-            nn.Linear(2 * width, width),
-            nn.ReLU(),
-            nn.Linear(width, width),
-            nn.ReLU(),
-            nn.Linear(width, sizes.connectors + 1),
-        )
+        self.head = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, width), nn.GELU())
+        self.output = nn.Linear(width, self.negative + 1)
+        with torch.no_grad():  # start from Zipf's law over the connectors, and a half for the negative class
+            prior = 1 / torch.arange(1.0, self.negative + 1)
+            self.output.bias.copy_(F.pad(prior / prior.sum(), (0, 1), value=1).log())
+
+        # "Is sitting on" is rare, but shares what is learned of "is", "sitting" and "on".
+        self.word_weights = nn.Parameter(torch.zeros(sizes.vocabulary, width)) if config.shortcuts else None
+        spellings = [np.array([*words, PAD]) for words in (*sizes.inventory.connectors, ())]
+        self.spellings = nn.Buffer(padded(spellings, PAD), persistent=False)
 
     def forward(self, left: Tensor, right: Tensor) -> Tensor:
         """Eq 1's logits [P, L + 1], from the two encoders' outputs [P, D]."""
-        return self.head(torch.cat([left, right], dim=1))
+        weight: Tensor = self.output.weight
+        if self.word_weights is not None:
+            weight = weight + F.embedding_bag(self.spellings, self.word_weights, mode="sum", padding_idx=PAD)
+        return F.linear(self.head(torch.cat([left, right], dim=1)), weight, self.output.bias)
 
 
 class Completeness(nn.Module):
@@ -88,7 +100,7 @@ class Completeness(nn.Module):
     def __init__(self, config: CompCapConfig, sizes: Sizes) -> None:
         super().__init__()
         self.scene = SceneProjection(sizes, config.width, config.feature_dropout)
-        self.encoder = PhraseEncoder(sizes.vocabulary, config.width, config.dropout)
+        self.encoder = PhraseEncoder(sizes.vocabulary, config.width, config.dropout, config.shortcuts)
         self.output = nn.Linear(config.width, 1)
 
     def forward(self, scene: Scene, words: Tensor, image: Tensor) -> Tensor:
