@@ -72,10 +72,11 @@ def test_cached_decoding_equals_teacher_forcing():
     torch.testing.assert_close(torch.stack(steps, dim=2).flatten(0, 2), whole, atol=1e-5, rtol=1e-4)
 
 
-def test_samples_come_from_the_distribution_that_scst_differentiates():
+@pytest.mark.parametrize("temperature", [1, 0.5])
+def test_samples_come_from_the_distribution_that_scst_differentiates(temperature):
     model, one, candidates = talker(1), images(1), every_caption(3)
-    expected = sample_log_probs(model, model.encode(regions(one)), candidates[None])[0].exp()
-    drawn = sample(start(model, one), 20_000, 3)[0]
+    expected = sample_log_probs(model, model.encode(regions(one)), candidates[None], temperature)[0].exp()
+    drawn = sample(start(model, one), 20_000, 3, temperature)[0]
     observed = (drawn[:, None] == candidates).all(dim=2).float().mean(dim=0)
     assert expected.sum().item() == pytest.approx(1)
     torch.testing.assert_close(observed, expected, atol=0.015, rtol=0)

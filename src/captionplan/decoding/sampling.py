@@ -19,17 +19,17 @@ def greedy(stepper: Stepper, max_words: int) -> Tensor:
 
 
 @torch.no_grad()
-def sample(stepper: Stepper, count: int, max_words: int) -> Tensor:
+def sample(stepper: Stepper, count: int, max_words: int, temperature: float = 1) -> Tensor:
     """[R, count, T]"""
-    return _write(stepper, count, max_words, _draw)
+    return _write(stepper, count, max_words, lambda log_probs: _draw(log_probs / temperature))
 
 
-def _draw(log_probs: Tensor) -> Tensor:
+def _draw(logits: Tensor) -> Tensor:
     """One random number a hypothesis, where `torch.multinomial` takes one for every word."""
-    cumulative = log_probs.exp().cumsum(dim=-1)
+    cumulative = logits.softmax(dim=-1).cumsum(dim=-1)
     total = cumulative[..., -1:]
     point = total * (1 - torch.rand_like(total))  # in (0, total], so never on a word of probability 0
-    return torch.searchsorted(cumulative, point)[..., 0].clamp(max=log_probs.shape[-1] - 1)  # NaN sorts last
+    return torch.searchsorted(cumulative, point)[..., 0].clamp(max=logits.shape[-1] - 1)  # NaN sorts last
 
 
 def _write(stepper: Stepper, count: int, max_words: int, pick: Callable[[Tensor], Tensor]) -> Tensor:

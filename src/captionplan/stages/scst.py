@@ -25,6 +25,7 @@ from captionplan.stages.validation import CaptionValidation
 class SCSTSettings(StageSettings):
     lr: float = bounded(1e-5, 0)
     samples: int = bounded(5, 1, 100)
+    temperature: float = bounded(1.0, 0.01, 10)  # of the distribution that is both sampled and differentiated
     baseline: Literal["mean", "greedy"] = "mean"  # of the other samples (Luo 2020), or Rennie et al. 2017
 
     def __post_init__(self) -> None:
@@ -34,12 +35,13 @@ class SCSTSettings(StageSettings):
             )
 
 
-def sample_log_probs(model: Captioner, memory: Any, samples: Tensor) -> Tensor:
+def sample_log_probs(model: Captioner, memory: Any, samples: Tensor, temperature: float = 1) -> Tensor:
     """[B, C] the log-probability that `sample` draws `samples` [B, C, T], in one teacher-forced pass."""
     words = samples.flatten(0, 1)
     image = torch.arange(len(samples), device=words.device).repeat_interleave(samples.shape[1])
     caption, position = (words != PAD).nonzero(as_tuple=True)
-    log_probs = word_log_probs(model.word_logits(memory, Captions(words, image)), first=position == 0)
+    logits = model.word_logits(memory, Captions(words, image)) / temperature
+    log_probs = word_log_probs(logits, first=position == 0)
     chosen = log_probs.gather(1, words[caption, position, None])[:, 0]
     return chosen.new_zeros(len(words)).index_add(0, caption, chosen).view(samples.shape[:2])
 
@@ -59,15 +61,15 @@ class SCSTStage(Stage[SCSTSettings]):
 
     def loss(self, batch: Batch) -> Tensor:
         model, max_words = cast(Captioner, self.model), self.task.max_words
-        memory = model.encode(batch.regions)
-        samples = sample(model.stepper(memory, max_words), self.settings.samples, max_words)
+        memory, temperature = model.encode(batch.regions), self.settings.temperature
+        samples = sample(model.stepper(memory, max_words), self.settings.samples, max_words, temperature)
         rewards = self.reward(samples, batch.images)
         if self.settings.baseline == "greedy":
             baseline = self.reward(greedy(model.stepper(memory, max_words), max_words)[:, None], batch.images)
         else:
             baseline = (rewards.sum(dim=1, keepdim=True) - rewards) / (self.settings.samples - 1)
         self.log_mean("train/reward", 100 * rewards.mean(), len(rewards))
-        return -((rewards - baseline) * sample_log_probs(model, memory, samples)).mean()
+        return -((rewards - baseline) * sample_log_probs(model, memory, samples, temperature)).mean()
 
     def validation_step(self, batch: Batch) -> None:
         self.validation.update(cast(Captioner, self.model), batch)
