@@ -9,7 +9,7 @@ model:
   dropout: 0.1
   feature_dropout: 0.3
 phrases:
-  epochs: 5
+  epochs: 4
   batch_size: 50
   lr: 1.5e-3
   warmup_steps: 50
@@ -26,14 +26,18 @@ connector:
 completeness:
   epochs: 2
   batch_size: 20
-  lr: 4.0e-3
+  lr: 3.0e-3
   warmup_steps: 50
   schedule: cosine
   weight_decay: 0.1
   clip_norm: 1.0
 decoding:
-  beam: 5
+  beam: 3
   length_penalty: 1.0
 composer:
   phrases: 20
   min_probability: 0.1
+  max_similarity: 0.8
+  detail: 4.0
+  phrase_weight: 2.0
+  connectors: 4

@@ -13,7 +13,9 @@ from tests.samples import mined, real_trees
 WORDS = st.builds(
     Word,
     st.sampled_from(["NN", "NNS", "DT", "IN", "VBZ", "PRP", "."]),
-    st.sampled_from(["dog", "a", "and", "front", "of", "t-shirt", "can't", "&", ",", "-LRB-", "3.5", "Café"]),
+    st.sampled_from(
+        ["dog", "a", "and", "front", "group", "of", "t-shirt", "can't", "&", ",", "-LRB-", "3.5", "Café"]
+    ),
 )
 NODES = st.recursive(
     WORDS, lambda inner: st.builds(Tree, st.just("X"), st.lists(inner, min_size=1, max_size=4))
@@ -85,6 +87,14 @@ def test_the_real_trees_rebuild_their_captions(real_data):
             "(NP (NP (NNS men)) (PP (IN in) (NP (NP (NN front)) (PP (IN of) (NP (NNS cars))))))",
             ["men", "cars"],
             ["men|in front of|cars"],
+        ),
+        (
+            "a group of men on the edge of a body of water",
+            "(NP (NP (DT a) (NN group)) (PP (IN of) (NP (NP (NNS men)) (PP (IN on) "
+            "(NP (NP (DT the) (NN edge)) (PP (IN of) "
+            "(NP (NP (DT a) (NN body)) (PP (IN of) (NP (NN water))))))))))",
+            ["a group of men", "a body of water"],
+            ["a group of men|on the edge of|a body of water"],
         ),
         ("Dogs", "(NP (NNS Dogs))", ["dogs"], []),
         ("It runs", "(S (NP (PRP It)) (VP (VBZ runs)))", [], []),

@@ -27,7 +27,7 @@ POOL = pool(a_dog=0.9, a_ball=0.6, hat=0.4, a_man=0.3)
 
 def untrained(seed=0, stored=None, choices=1):
     network = compcap(seed).requires_grad_(False)
-    for layer in (*network.connector.head[::2], network.connector.output):
+    for layer in (*network.connector.head[::2], network.connector.output.own):
         layer.weight *= 5  # sharp opinions, so that searches differ
     return Judge(network, VOCABULARY, INVENTORY, regions(stored), choices)
 
@@ -65,6 +65,17 @@ def test_the_papers_score_prefers_the_longer_and_ours_the_likelier():
     judge = Planted(joins, {"a dog sees a ball", "a dog sees a ball on hat"})
     assert captions(judge, beam=20, score="paper")[0][0] == "a dog sees a ball on hat"
     assert captions(judge, beam=20)[0][0] == "a dog sees a ball"
+
+
+def test_phrase_weight_decides_whether_a_doubtful_phrase_is_worth_a_likely_join():
+    judge = Planted(
+        {"a dog|a ball": ("sees", 0.4), "a dog|a man": ("sees", 0.9)},
+        {"a dog sees a ball", "a dog sees a man"},
+    )
+    assert [captions(judge, phrase_weight=w)[0][0] for w in (1, 2)] == [
+        "a dog sees a man",
+        "a dog sees a ball",
+    ]
 
 
 def test_one_phrase_is_finished_by_an_edge_or_stands_alone():
@@ -143,6 +154,12 @@ def test_suppression_keeps_the_likeliest_of_phrases_that_say_the_same():
     assert kept(offers) == ["a dog", "a man", "a woman"]
     assert kept(offers, phrases=3) == ["a dog", "a man"]
     assert kept(offers, min_probability=1) == ["a dog"]
+    dogs = pool(a_dog=0.9, a_black_dog=0.4, a_big_black_dog=0.05, a_little_puppy=0.8)
+    assert [kept(dogs, detail=detail) for detail in (2, 3, 9)] == [
+        ["a dog"],
+        ["a black dog"],
+        ["a big black dog"],
+    ]
     # The encoders know neither word, and so cannot tell the two apart.
     assert kept(pool(a_yak=0.9, a_gnu=0.8, hat=0.7), max_similarity=0.999) == ["a yak", "hat"]
 

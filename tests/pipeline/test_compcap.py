@@ -131,6 +131,13 @@ def test_other_trees_are_another_stage_but_the_same_dataset(run, dataset, tmp_pa
         train(quick_compcap(), other, shutil.copytree(run, tmp_path / "run"))
 
 
+def test_a_new_search_trains_nothing_and_says_how_to_use_it(run, scenes, capsys):
+    train(quick_compcap("composer.phrases=3"), scenes, run)
+    said = capsys.readouterr().err
+    assert said.count("already finished") == 3
+    assert "--set composer.phrases=3" in said
+
+
 def test_what_compcap_cannot_do_is_refused(run, finished_run, dataset, tmp_path):
     replace(dataset, folder=tmp_path, parses=None).save()
     new, scenes = tmp_path / "new", dataset.folder

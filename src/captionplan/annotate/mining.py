@@ -12,8 +12,12 @@ from captionplan.data.parses import Merge, Parse, Span
 
 MAX_PHRASE_WORDS = 5  # in the inventory. A longer noun phrase is still merged
 
-# Parsers find a noun phrase in "in front of" and "on top of", which are connectors.
-_PREPOSITIONAL = frozenset({("front", "of"), ("top", "of")})
+# Before "of", these nouns name nothing by themselves, and as phrases they get joined to anything: "a group of
+# a fire". A measure becomes part of the next noun phrase, and a position part of the connector.
+_MEASURES = frozenset(
+    {"group", "bunch", "couple", "pair", "crowd", "lot", "lots", "body", "pile", "piece", "set"}
+)
+_POSITIONS = frozenset({"front", "top", "side", "edge", "middle", "back", "end", "bottom"})
 # A constituent that ends in one of these is a parser's slip. The words go to the next connector.
 _NEVER_LAST = frozenset({"and", "or", "but", "while", "as", "a", "an", "the"})
 
@@ -40,6 +44,7 @@ class _Miner:
         self.ends = list(accumulate(len(letters(word)) for word in words))  # in letters
         self.read = 0  # the letters of the leaves so far
         self.parse = Parse([], [])
+        self.measures: dict[int, int] = {}  # from just after "a group of" to its start
 
     @property
     def position(self) -> int:
@@ -63,14 +68,22 @@ class _Miner:
         while start < end and not letters(self.words[start]):  # a bracket or a symbol
             start += 1
         if _ends_in_a_noun(node) and start < end and (folded is None or end - start <= MAX_PHRASE_WORDS):
-            if tuple(self.words[start : end + 1]) in _PREPOSITIONAL:
-                return None
             del self.parse.phrases[phrases:], self.parse.merges[merges:]
-            self.parse.phrases.append(Span(start, end))
-            return Span(start, end)
+            return self.noun_phrase(start, end)
         if folded is None or self.words[end - 1] in _NEVER_LAST:
             return folded
         return self.extend(folded, end)
+
+    def noun_phrase(self, start: int, end: int) -> Span | None:
+        taken = max([0, *(spans[-1].end for spans in self.parse if spans)])
+        if self.measures.get(start, -1) >= taken:
+            start = self.measures[start]
+        if "of" in self.words[end : end + 1] and (head := self.words[end - 1]) in _MEASURES | _POSITIONS:
+            if head in _MEASURES:
+                self.measures[end + 1] = start
+            return None
+        self.parse.phrases.append(Span(start, end))
+        return Span(start, end)
 
     def join(self, left: Span, right: Span) -> Span:
         self.parse.merges.append(Merge(*left, *right))

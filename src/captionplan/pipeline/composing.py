@@ -144,8 +144,8 @@ def _parsed_references(dataset: Dataset, image: int) -> References:
 
 
 def _describe(image: ImageFeatures, candidate: Candidate, pool: Sequence[Phrase]) -> Composed:
-    made, used = candidate.phrase, set(candidate.phrase.noun_phrases())
-    phrases = [StartingPhrase(" ".join(p.words), round(p.probability, 4), p in used) for p in pool]
+    made, used = candidate.phrase, {phrase.words for phrase in candidate.phrase.noun_phrases()}
+    phrases = [StartingPhrase(" ".join(p.words), round(p.probability, 4), p.words in used) for p in pool]
     return Composed(image.id, " ".join(made.words), round(candidate.completeness, 4), phrases, _tree(made))
 
 

@@ -22,7 +22,7 @@ from captionplan.pipeline.fit import fit
 from captionplan.pipeline.loggers import check_login
 from captionplan.pipeline.networks import build_network
 from captionplan.pipeline.preflight import check_start, choose_inventory, choose_stages
-from captionplan.pipeline.recipe import STAGES, Recipe
+from captionplan.pipeline.recipe import SEARCH_SECTIONS, STAGES, Recipe, flatten
 from captionplan.pipeline.run_folder import find_checkpoint
 from captionplan.progress import say
 from captionplan.stages.captioner import CaptionerStage
@@ -92,6 +92,17 @@ def train(
             else:
                 _run_stage(link, network, start, recipe, dataset, inventory)
             start = Checkpoint.load(link.folder.checkpoint)
+    if start is not None:
+        _note_other_search(start, recipe)
+
+
+def _note_other_search(last: Checkpoint, recipe: Recipe) -> None:
+    """A search that trains nothing does not identify a stage, and a finished checkpoint keeps its own."""
+    old, new = flatten(last.recipe), flatten(recipe.plain())
+    keys = [key for key in new if key.startswith(SEARCH_SECTIONS) and new[key] != old.get(key)]
+    if keys and last.stage != "pointer":
+        options = " ".join(f"--set {key}={new[key]}" for key in keys)
+        say(f"{last.stage}: keeps the search that it was saved with. Give `evaluate` or `caption` {options}")
 
 
 def _run_stage(

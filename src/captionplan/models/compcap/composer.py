@@ -4,9 +4,9 @@ Every image of a batch takes each step together, so that the networks see long l
 """
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import permutations
+from itertools import chain, permutations
 from typing import NamedTuple
 
 from captionplan.decoding.beam import BeamSettings
@@ -26,6 +26,7 @@ class Candidate(NamedTuple):
 class _Move(NamedTuple):
     pool: Pool  # before it
     made: Phrase
+    promise: float  # what a beam ranks it by
 
     def after(self) -> Pool:
         used = self.made.left, self.made.right
@@ -50,41 +51,70 @@ class Composer:
 
     def compose(self, starts: Sequence[Sequence[Phrase]], seeds: Sequence[str]) -> list[list[Candidate]]:
         """Each image's different captions, best first. There is always one."""
-        copies = self.beam.beam if self.settings.search == "sample" else 1
-        searches = [
-            _Search(image, [tuple(phrases)] * copies, random.Random(seed))
-            for image, (phrases, seed) in enumerate(zip(starts, seeds, strict=True))
-        ]
-        self._judge([(search, (phrase,)) for search in searches for phrase in starts[search.image]])
+        weight, copies = (
+            self.settings.phrase_weight,
+            self.beam.beam if self.settings.search == "sample" else 1,
+        )
+        pools = [tuple(p._replace(log_total=weight * p.log_total) for p in phrases) for phrases in starts]
+        searches = [_Search(i, [pool] * copies, random.Random(seeds[i])) for i, pool in enumerate(pools)]
+        self._judge([(search, phrase) for search in searches for phrase in pools[search.image]])
         while live := [search for search in searches if search.pools]:
-            pairs = [_pair(s.image, sides) for s in live for pool in s.pools for sides in self._sides(pool)]
-            self.judge.connectors(pairs)
-            advanced = [(search, move.after()) for search in live for move in self._choose(search)]
-            for search in live:
-                search.pools = []
-            for (search, pool), completeness in zip(advanced, self._judge(advanced), strict=True):
-                if not self._ends(pool, completeness):
-                    search.pools.append(pool)
-        return [self._ranked(search.candidates) for search in searches]
-
-    def _sides(self, pool: Pool) -> Iterator[Sides]:
-        yield from permutations(pool, 2)
+            self._step(live)
         if self.settings.edges:
-            # Never one edge on top of another, so that every search ends.
-            for phrase in pool:
-                if phrase.connector is None or (phrase.left and phrase.right):
-                    yield from ((phrase, None), (None, phrase))
+            self._try_edges([s for s in searches if not self._complete(self._ranked(s)[0].completeness)])
+        return list(map(self._ranked, searches))
 
-    def _moves(self, image: int, pool: Pool) -> list[_Move]:
-        sides = list(self._sides(pool))
-        offers = self.judge.connectors([_pair(image, pair) for pair in sides])
+    def _step(self, searches: list[_Search]) -> None:
+        self.judge.connectors(  # all at once, and remembered for `_moves`
+            [_pair(s.image, sides) for s in searches for pool in s.pools for sides in permutations(pool, 2)]
+        )
+        advanced = [(search, move.after()) for search in searches for move in self._choose(search)]
+        found = self._judge([(search, pool[-1]) for search, pool in advanced])
+        for search in searches:
+            search.pools = []
+        # The paper stops at a complete phrase. The normalised score can weigh it against longer ones.
+        stops = not self.use_all and (self.settings.score == "paper" or self.settings.search == "sample")
+        for (search, pool), completeness in zip(advanced, found, strict=True):
+            if not (stops and self._complete(completeness)):
+                search.pools.append(pool)
+
+    def _try_edges(self, searches: list[_Search]) -> None:
+        """Only as a last resort: free to use them, a search makes fragments pass by saying "there is"."""
+        tries: list[tuple[_Search, Sides]] = [
+            (search, sides)
+            for search in searches
+            for phrase, _ in self._ranked(search)[: self.beam.beam]
+            for sides in ((phrase, None), (None, phrase))
+        ]
+        self.judge.connectors([_pair(search.image, sides) for search, sides in tries])
+        self._judge(
+            [(search, made) for search, sides in tries for made in self._joins(search.image, [sides])]
+        )
+
+    def _joins(self, image: int, pairs: Sequence[Sides]) -> list[Phrase]:
+        offers = self.judge.connectors([_pair(image, sides) for sides in pairs])
         made = [
             join(left, connector, right, probability)
-            for (left, right), connectors in zip(sides, offers, strict=True)
+            for (left, right), connectors in zip(pairs, offers, strict=True)
             for connector, probability in connectors
             if connector or (left and right)
         ]
-        return [_Move(pool, phrase) for phrase in made if self.use_all or len(phrase.words) <= self.max_words]
+        return [phrase for phrase in made if self.use_all or len(phrase.words) <= self.max_words]
+
+    def _moves(self, image: int, pool: Pool) -> list[_Move]:
+        made = self._joins(image, list(permutations(pool, 2)))
+        if self.settings.score == "paper":
+            return [_Move(pool, phrase, phrase.total) for phrase in made]
+        # All that is composed in the pool counts, or a good join would hide a bad one beside it.
+        composed = [phrase for phrase in pool if phrase.connector is not None]
+        moves = []
+        for phrase in made:
+            log_total, words = phrase.log_total, len(phrase.words)
+            for other in composed:
+                if other is not phrase.left and other is not phrase.right:
+                    log_total, words = log_total + other.log_total, words + len(other.words)
+            moves.append(_Move(pool, phrase, self._normalised(log_total, words)))
+        return moves
 
     def _choose(self, search: _Search) -> list[_Move]:
         options = [moves for pool in search.pools if (moves := self._moves(search.image, pool))]
@@ -94,41 +124,33 @@ class Composer:
                 for moves in options
             ]
         chosen: dict[frozenset[Text], _Move] = {}  # two orders of the same merges reach the same pool
-        for move in sorted((move for moves in options for move in moves), key=self._promise, reverse=True):
+        for move in sorted(chain.from_iterable(options), key=lambda move: -move.promise):
             chosen.setdefault(frozenset(phrase.words for phrase in move.after()), move)
             if len(chosen) == self.beam.beam:
                 break
         return list(chosen.values())
 
-    def _promise(self, move: _Move) -> float:
-        if self.settings.score == "paper":
-            return move.made.total
-        composed = [phrase for phrase in move.after() if phrase.connector is not None]
-        return self._normalised(sum(p.log_total for p in composed), sum(len(p.words) for p in composed))
-
-    def _judge(self, pools: Sequence[tuple[_Search, Pool]]) -> list[float]:
-        """Ask whether each pool's newest phrase is complete, and keep it as a candidate."""
-        found = self.judge.completeness([(search.image, pool[-1].words) for search, pool in pools])
-        for (search, pool), completeness in zip(pools, found, strict=True):
-            search.candidates.append(Candidate(pool[-1], completeness))
+    def _judge(self, phrases: Sequence[tuple[_Search, Phrase]]) -> list[float]:
+        """Ask how complete each phrase is, and keep it as a candidate."""
+        found = self.judge.completeness([(search.image, phrase.words) for search, phrase in phrases])
+        for (search, phrase), completeness in zip(phrases, found, strict=True):
+            search.candidates.append(Candidate(phrase, completeness))
         return found
 
-    def _ends(self, pool: Pool, completeness: float) -> bool:
-        """The paper stops at a complete phrase. A normalised score can weigh it against a longer one."""
-        may_stop = self.settings.score == "paper" or self.settings.search == "sample"
-        return may_stop and completeness >= self.settings.complete_at and not (self.use_all and pool[1:])
+    def _complete(self, completeness: float) -> bool:
+        return completeness >= self.settings.complete_at
 
-    def _ranked(self, candidates: list[Candidate]) -> list[Candidate]:
+    def _ranked(self, search: _Search) -> list[Candidate]:
         def rank(candidate: Candidate) -> tuple[int, bool, float]:
             phrase, completeness = candidate
             score = phrase.total
             if self.settings.score == "normalised":
                 score = self._normalised(phrase.log_total + log(completeness), len(phrase.words))
             used = sum(1 for _ in phrase.noun_phrases()) if self.use_all else 0
-            return used, completeness >= self.settings.complete_at, score
+            return used, self._complete(completeness), score
 
         different: dict[Text, Candidate] = {}
-        ranked = sorted(candidates, key=rank, reverse=True)
+        ranked = sorted(search.candidates, key=rank, reverse=True)
         for candidate in ranked:
             if rank(candidate)[0] == rank(ranked[0])[0]:
                 different.setdefault(candidate.phrase.words, candidate)

@@ -5,19 +5,19 @@ Shapes: B images, N regions, K noun phrases, L connectors, P phrases or pairs of
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from captionplan.data.batch import Regions, padded
-from captionplan.data.vocabulary import PAD
+from captionplan.data.batch import Regions
 from captionplan.models.captioner import Sizes
 from captionplan.models.compcap.encoder import PhraseEncoder, Scene, SceneProjection
+from captionplan.models.compcap.spelled import SpelledOutput, zipf
 from captionplan.models.layers.dropout import Dropout
 from captionplan.settings import bounded
 
 SCALED = -1
+PHRASES_AN_IMAGE = 4  # roughly, and only to start the classifier from
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class CompCapConfig:
     classifier_width: int = bounded(2048, 1, 32768)
     classifier_regions: bool = False  # the paper's classifier sees only the global feature
     width: int = bounded(512, 1, 8192)
-    shortcuts: bool = False  # let the heads see words directly: a phrase's ends, and a connector's
+    shortcuts: bool = False  # let the heads see words directly: a phrase's ends, and each class's
     dropout: float = bounded(0.1, 0, 0.95)
     feature_dropout: float = bounded(0.1, 0, 0.95)
 
@@ -49,8 +49,9 @@ class PhraseClassifier(nn.Module):
         self.hidden = nn.Sequential(
             nn.ReLU(), Dropout(config.dropout), nn.Linear(width, width), nn.ReLU(), Dropout(config.dropout)
         )
-        self.output = nn.Linear(width, len(sizes.inventory.phrases))
-        nn.init.constant_(self.output.bias, -5)  # nearly every phrase is absent from nearly every image
+        classes = sizes.inventory.phrases
+        prior = PHRASES_AN_IMAGE * zipf(len(classes))
+        self.output = SpelledOutput(width, classes, sizes.vocabulary, prior.log(), config.shortcuts)
 
     def forward(self, regions: Regions) -> Tensor:
         """Logits [B, K]."""
@@ -76,22 +77,12 @@ class Connector(nn.Module):
         self.right = PhraseEncoder(sizes.vocabulary, width, config.dropout, config.shortcuts)
         # Eq 1 as printed is linear, and so could not relate the left phrase to the right.
         self.head = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, width), nn.GELU())
-        self.output = nn.Linear(width, self.negative + 1)
-        with torch.no_grad():  # start from Zipf's law over the connectors, and a half for the negative class
-            prior = 1 / torch.arange(1.0, self.negative + 1)
-            self.output.bias.copy_(F.pad(prior / prior.sum(), (0, 1), value=1).log())
-
-        # "Is sitting on" is rare, but shares what is learned of "is", "sitting" and "on".
-        self.word_weights = nn.Parameter(torch.zeros(sizes.vocabulary, width)) if config.shortcuts else None
-        spellings = [np.array([*words, PAD]) for words in (*sizes.inventory.connectors, ())]
-        self.spellings = nn.Buffer(padded(spellings, PAD), persistent=False)
+        classes, prior = [*sizes.inventory.connectors, ()], F.pad(zipf(self.negative), (0, 1), value=1)
+        self.output = SpelledOutput(width, classes, sizes.vocabulary, prior.log(), config.shortcuts)
 
     def forward(self, left: Tensor, right: Tensor) -> Tensor:
         """Eq 1's logits [P, L + 1], from the two encoders' outputs [P, D]."""
-        weight: Tensor = self.output.weight
-        if self.word_weights is not None:
-            weight = weight + F.embedding_bag(self.spellings, self.word_weights, mode="sum", padding_idx=PAD)
-        return F.linear(self.head(torch.cat([left, right], dim=1)), weight, self.output.bias)
+        return self.output(self.head(torch.cat([left, right], dim=1)))
 
 
 class Completeness(nn.Module):

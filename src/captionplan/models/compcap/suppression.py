@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from captionplan.annotate.lexicon import Lexicon
 from captionplan.models.compcap.judge import Judge
-from captionplan.models.compcap.phrase import Phrase
+from captionplan.models.compcap.phrase import Phrase, log
 from captionplan.models.compcap.settings import ComposerSettings
 
 
@@ -15,21 +15,30 @@ def suppress(
     offers: Sequence[Sequence[Phrase]], judge: Judge, settings: ComposerSettings
 ) -> list[list[Phrase]]:
     """Each image's starting pool, best first. The best phrase stays however unlikely it is."""
-    ranked = [sorted(phrases, key=lambda phrase: -phrase.probability) for phrases in offers]
+    ranked = [
+        sorted(phrases, key=lambda phrase: -phrase.probability)[: settings.phrases] for phrases in offers
+    ]
     likely = [
-        [best, *(p for p in rest[: settings.phrases - 1] if p.probability >= settings.min_probability)]
-        for best, *rest in ranked
+        [best, *(p for p in rest if p.probability >= settings.min_probability)] for best, *rest in ranked
     ]
     encodings = judge.encodings([(image, p.words) for image, phrases in enumerate(likely) for p in phrases])
     pools = []
-    for phrases, own in zip(likely, F.normalize(encodings).split(list(map(len, likely))), strict=True):
+    for offered, phrases, own in zip(
+        ranked, likely, F.normalize(encodings).split(list(map(len, likely))), strict=True
+    ):
         alike = (own @ own.T > settings.max_similarity).tolist()
         kept: list[int] = []
         for i, phrase in enumerate(phrases):
             if not any(alike[i][k] or _same_head(phrase.words[-1], phrases[k].words[-1]) for k in kept):
                 kept.append(i)
-        pools.append([phrases[i] for i in kept])
+        pools.append([_most_telling(phrases[i], offered, settings.detail) for i in kept])
     return pools
+
+
+def _most_telling(phrase: Phrase, offered: Sequence[Phrase], detail: float) -> Phrase:
+    """Probability alone would always choose "a dog" over "a black dog", which implies it."""
+    rivals = [phrase, *(other for other in offered if other.words[-1] == phrase.words[-1])]
+    return max(rivals, key=lambda rival: log(rival.probability) + len(rival.words) * log(detail))
 
 
 @cache
