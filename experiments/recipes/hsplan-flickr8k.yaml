@@ -40,7 +40,8 @@ joint:
 scst:
   epochs: 6
   batch_size: 20
-  lr: 5.0e-5
+  lr: 1.0e-4
+  temperature: 0.5
   warmup_steps: 50
   schedule: cosine
   freeze: [reconstruction, pointer]

@@ -51,10 +51,8 @@ class Composer:
 
     def compose(self, starts: Sequence[Sequence[Phrase]], seeds: Sequence[str]) -> list[list[Candidate]]:
         """Each image's different captions, best first. There is always one."""
-        weight, copies = (
-            self.settings.phrase_weight,
-            self.beam.beam if self.settings.search == "sample" else 1,
-        )
+        weight = self.settings.phrase_weight
+        copies = self.beam.beam if self.settings.search == "sample" else 1
         pools = [tuple(p._replace(log_total=weight * p.log_total) for p in phrases) for phrases in starts]
         searches = [_Search(i, [pool] * copies, random.Random(seeds[i])) for i, pool in enumerate(pools)]
         self._judge([(search, phrase) for search in searches for phrase in pools[search.image]])
