@@ -9,7 +9,7 @@ model:
   dropout: 0.1
   feature_dropout: 0.3
 phrases:
-  epochs: 4
+  epochs: 7
   batch_size: 50
   lr: 1.5e-3
   warmup_steps: 50

@@ -24,6 +24,8 @@ def read(tmp_path, text):
         f"1.jpg#0\t(A dog), here\t{A}\n2.jpg#0\tCats (two) nap\t{B}\n",
         f'1.jpg,"A dog, here",{QUOTED},0.9\n2.jpg,Cats nap,{B},0.8\n',
         f"{A}\t1.jpg\n{B};2.jpg\n",
+        f"{A}\tA dog (brown)\n(())\n{B}\tCats\n",
+        f"1.jpg\tA dog\t{A}\n2.jpg\tUnparsed\t\n3.jpg\tFailed\t(())\n4.jpg\tCats\t{B}\n",
         f"1.jpg {A}\n2.jpg {B}\n",
         f"{A}\n(ROOT\n  (S\n    (NP (NNS Cats))\n\t(VP (VBP nap))\n  )\n)\n",
         f"{A}\n( (S(NP(NNS Cats))(VP(VBP nap))) )\n",
@@ -52,9 +54,10 @@ def test_a_bad_tree_is_refused_with_its_line(tmp_path, second, message):
         read(tmp_path, f"{A}\n\n{second}\n{A}\n")
 
 
-def test_a_bad_first_tree_is_not_taken_for_a_title(tmp_path):
+@pytest.mark.parametrize("first", [A[1:], "(NP a dog"])
+def test_a_bad_first_tree_is_not_taken_for_a_title(tmp_path, first):
     with pytest.raises(InputError, match="line 1"):
-        read(tmp_path, f"{A[1:]}\n{B}\n")
+        read(tmp_path, f"{first}\n{B}\n")
 
 
 def test_the_deepest_tree_allowed_is_read(tmp_path):

@@ -161,6 +161,7 @@ def test_suppression_keeps_the_likeliest_of_phrases_that_say_the_same():
         ["a big black dog"],
     ]
     # The encoders know neither word, and so cannot tell the two apart.
+    assert kept(pool(a_yak=0.9, a_gnu=0.8, a_dog_gnu=0.3), max_similarity=0.999) == ["a yak", "a dog gnu"]
     assert kept(pool(a_yak=0.9, a_gnu=0.8, hat=0.7), max_similarity=0.999) == ["a yak", "hat"]
 
 

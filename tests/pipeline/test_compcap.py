@@ -52,8 +52,13 @@ def test_each_stage_moves_its_own_module_and_logs_its_own_metrics(run):
 
 
 def test_json_gives_the_phrases_and_a_tree_that_spells_the_caption(caption):
-    results = json.loads(caption("--json", "--best", 4, "--set", "composer.min_probability=0").out)
+    results = json.loads(
+        caption(
+            "--json", "--best", 4, "--set", "composer.min_probability=0", "--set", "composer.complete_at=0"
+        ).out
+    )
     assert len({result["caption"] for result in results}) == 4
+    assert len(json.loads(caption("--json", "--best", 4, "--set", "composer.complete_at=1").out)) == 1
     for result in results:
         assert spelled(result["tree"]) == result["caption"].split()
         assert all(phrase["text"] in result["caption"] for phrase in result["phrases"] if phrase["used"])
@@ -71,7 +76,7 @@ def test_banning_and_weighting_change_the_pool(caption):
 
     head = best()["text"].split()[-1]
     assert head not in best("--ban", f"yak,{head.upper()}")["text"]
-    assert best("--weight", "red kites=1000") == {"text": "a red kite", "probability": 1, "used": True}
+    assert best("--weight", "yak,red kites,=1000") == {"text": "a red kite", "probability": 1, "used": True}
 
 
 @pytest.mark.parametrize(
@@ -105,13 +110,40 @@ def test_references_reach_the_composer_only_as_a_labelled_oracle(run, dataset, t
 
 
 def test_captions_and_whole_batches_without_trees_are_passed_over(dataset, tmp_path):
-    sparse = with_parses(dataset, tmp_path, lambda c, parse: Parse([], []) if c % 50 != 11 else parse)
+    sparse = with_parses(dataset, tmp_path, lambda c, parse: parse if c % 17 == 11 else Parse([], []))
     train(quick_compcap(*(f"{stage}.batch_size=2" for stage in COMPCAP_STAGES)), sparse, tmp_path / "run")
+    plain = evaluate([tmp_path / "run"], sparse)
     for oracle in ("phrases", "order"):
-        assert (
-            evaluate([tmp_path / "run"], sparse, oracle=oracle).captions
-            == evaluate([tmp_path / "run"], sparse).captions
-        )
+        record = evaluate([tmp_path / "run"], sparse, oracle=oracle)
+        assert (record.images_without_oracle, record.dataset["parser"]) == (2, "changed")
+        assert record.captions[1:3] == plain.captions[1:3]
+
+
+def test_an_oracle_with_no_trees_to_read_is_refused(run, dataset, tmp_path):
+    with_parses(dataset, tmp_path, lambda c, parse: parse if c < 180 else Parse([], []))
+    with pytest.raises(InputError, match="no test caption"):
+        evaluate([run], tmp_path, oracle="order")
+
+
+def test_init_trains_the_listed_modules_and_keeps_the_others(run, scenes, tmp_path):
+    train(quick_compcap("stages=[phrases,connector]"), scenes, tmp_path, init=run)
+    assert {path.parent.name for path in tmp_path.glob("*/model.ckpt")} == {"phrases", "connector"}
+    assert len(evaluate([tmp_path], scenes).captions) == 4
+
+
+def test_samples_can_be_drawn_again(caption):
+    sampling = [
+        "--set",
+        "composer.search=sample",
+        "--set",
+        "composer.min_probability=0",
+        "--best",
+        5,
+        "--set",
+        "composer.complete_at=0",
+    ]
+    first, again, other = (caption(*sampling, "--set", f"composer.seed={seed}").out for seed in (1, 1, 2))
+    assert first == again != other
 
 
 def test_the_papers_settings_train(scenes, tmp_path):
@@ -147,6 +179,7 @@ def test_what_compcap_cannot_do_is_refused(run, finished_run, dataset, tmp_path)
             lambda: train(quick_compcap("model.count_threshold=999"), scenes, new),
             "Lower model.count_threshold",
         ),
+        (lambda: train(quick_compcap("data.max_words=3"), scenes, new), "raise data.max_words"),
         (lambda: train(quick_compcap(), scenes, new, init=finished_run), "of the model hsplan"),
         (lambda: train(quick_compcap(), scenes, finished_run), "not be an ancestor"),
         (lambda: evaluate([run], tmp_path, oracle="order"), "needs trees"),

@@ -2,9 +2,14 @@ import torch
 
 from captionplan.annotate.counting import count_inventory
 from captionplan.data.datamodule import Batches
+from captionplan.ingest.synthetic import KIND
+from captionplan.pipeline.networks import build_network
 from captionplan.stages.completeness import spoiled
 from captionplan.stages.connector import pool_negatives
+from captionplan.stages.phrases import PhrasesStage
 from captionplan.stages.spans import all_spans, cut, joined
+from captionplan.stages.stage import StageSettings
+from tests.samples import quick_compcap
 
 
 def batch_of(dataset, max_words=20):
@@ -37,6 +42,15 @@ def test_a_wrong_pair_is_made_of_its_own_images_phrases(dataset):
     for side in sides:
         drawn = set(zip(image.tolist(), texts(dataset, side), strict=True))
         assert drawn - own == {(0, ""), (1, ""), (2, "")}
+
+
+def test_an_image_with_no_tree_does_not_move_the_classifier(dataset):
+    batch, inventory = batch_of(dataset)
+    network = build_network(quick_compcap(), KIND, len(dataset.vocabulary), inventory).eval()
+    stage = PhrasesStage(network, StageSettings(), None)
+    first_only = batch.trees._replace(phrases=batch.trees.phrases[batch.trees.phrases[:, 0] < 5])
+    alone = Batches(dataset, None, 20, inventory)[[3]]
+    torch.testing.assert_close(stage.loss(batch._replace(trees=first_only)), stage.loss(alone))
 
 
 def test_a_spoiled_caption_differs_from_its_reference_and_keeps_its_phrases(dataset):

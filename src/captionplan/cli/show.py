@@ -45,6 +45,8 @@ def record(record: "Record") -> None:
     if record.oracle:
         given = "phrases and their order" if record.oracle == "order" else record.oracle
         print(f"Oracle: the {given} come from the references, so these scores are an upper bound.")
+    if record.images_without_oracle:
+        print(f"{record.images_without_oracle} of the images have no tree, and got no oracle.")
     for name, value in record.scores.items():
         print(f"  {name:<12}{value:6.1f}")
     if record.bad_endings is not None:

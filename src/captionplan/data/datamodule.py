@@ -37,14 +37,16 @@ class Batches(TorchDataset[Batch]):
             regions=Regions.of(stored, dataset.features.kind, self.scaling),
             captions=Captions(padded([self._words(caption) for caption in captions], PAD).long(), owner),
             plans=Plans.of([self._plan(caption) for caption in captions], owner),
-            trees=self._trees(captions, self.inventory) if self.inventory else None,
+            trees=self.trees(captions),
         )
 
-    def _trees(self, captions: list[int], inventory: Inventory) -> Trees:
-        assert self.dataset.parses is not None
+    def trees(self, captions: list[int]) -> Trees | None:
+        if (inventory := self.inventory) is None:
+            return None
+        parses = self.dataset.check_parsed()
         phrases, merges = [], []
         for row, caption in enumerate(captions):
-            words, parse = tuple(self.dataset.tokens[caption].tolist()), self.dataset.parses[caption]
+            words, parse = tuple(self.dataset.tokens[caption].tolist()), parses[caption]
             for span in parse.phrases:
                 if span.end <= self.max_words:
                     phrases.append((row, *span, inventory.phrase_classes.get(words[slice(*span)], NO_CLASS)))

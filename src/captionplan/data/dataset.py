@@ -71,6 +71,12 @@ class Dataset:
         """How checkpoints and records name this dataset."""
         return {"name": self.folder.resolve().name, "fingerprint": self.fingerprint}
 
+    @property
+    def trees_reference(self) -> dict[str, str]:
+        """What those add where the trees were used."""
+        parses = self.check_parsed()
+        return {"parser": parses.parser, "trees": parses.fingerprint}
+
     @cached_property
     def caption_offsets(self) -> np.ndarray:
         return np.cumsum([0, *(len(image.references) for image in self.images)])

@@ -15,6 +15,7 @@ class Record:
     split: str
     images: int
     oracle: str | None  # what the model was given from the references, if anything
+    images_without_oracle: int  # whose references had nothing to give, so that the model chose
     transfer: bool  # whether a model was trained on another dataset
     seen_images: int  # how many of the images a model was trained on
     scores: dict[str, float]  # times 100
@@ -22,7 +23,7 @@ class Record:
     bad_endings: float | None  # the share of captions that stop on a word such as "a" or "with"
     diversity: dict[str, float] | None
     plan_order: dict[str, float] | None
-    decoding: dict[str, Any]
+    search: dict[str, Any]  # the `decoding` and `composer` sections as used, and `best`
     models: list[dict[str, Any]]  # one, or an ensemble's members: stage, id, seed, recipe, parameters, cost
     commit: str | None
     cost: dict[str, Any]  # of the evaluation

@@ -9,28 +9,44 @@ from captionplan.errors import InputError
 from captionplan.ingest.text import MAX_LINE, MAX_TITLE_LINES, lines, note_title
 
 # A tree opens a cell with "(LABEL (" or "( (", which the brackets in a title or a caption do not.
-_OPENING = re.compile(r'(?:^|[\t,;|]|^\S+ )\s*(?P<quote>")?(?P<tree>\(\s*(?:[^\s()]+\s*)?(?:\(|$))')
-_CELL_END = re.compile(r'\)"?\s*(?:[\t,;|][^()]*)?$')
+_OPENING = re.compile(r'(?:^|[\t,;|]|^\S+ ) *+(?P<quote>")?(?P<tree>\(\s*+[^\s()]*+\s*+(?:\(|$))')
+_MEANT_AS_A_TREE = re.compile(r"^\([A-Z]+\s|\)\)")
+_FAILED_PARSE = re.compile(r"(?:^|[\t,;|]) *+\((?:\(\))?\)(?:$|[\t,;|])")
+_NEXT_CELL = re.compile(r'"? *+(?:$|[\t,;|](?!.*\)\)))')
+_EXAMPLE = "(NP (DT a) (NN dog))"
 
 
 def read_trees(path: Path) -> Iterator[Tree]:
-    count = 0
+    """A table's row with an empty cell, and a parser's `(())` for a failure, give no tree."""
+    count, is_table = 0, False
     for seen, (number, text) in enumerate(_entries(path)):
-        if (opening := _OPENING.search(text)) is None:
-            if count == 0 and seen < MAX_TITLE_LINES and "))" not in text:
-                note_title(path, number, text)
-                continue
-            raise InputError(
-                f"{path}, line {number}: expected a tree like (NP (DT a) (NN dog)): {text[:60]!r}"
-            )
-        cell = _CELL_END.sub(")", text[opening.start("tree") :])
-        try:
-            yield from_brackets(cell.replace('""', '"') if opening["quote"] else cell)
-        except ValueError as error:
-            raise InputError(f"{path}, line {number}: {error}. Correct the tree, or remove it.") from error
-        count += 1
+        if _FAILED_PARSE.search(text):
+            continue
+        if opening := _OPENING.search(text):
+            cell = _cell(text[opening.start("tree") :])
+            count, is_table = count + 1, len(cell) + 2 < len(text)
+            try:
+                yield from_brackets(cell.replace('""', '"') if opening["quote"] else cell)
+            except ValueError as error:
+                raise InputError(
+                    f"{path}, line {number}: {error}. Correct the tree, or remove it."
+                ) from error
+        elif _MEANT_AS_A_TREE.search(text) or not (is_table or (count == 0 and seen < MAX_TITLE_LINES)):
+            raise InputError(f"{path}, line {number}: expected a tree like {_EXAMPLE}, not {text[:60]!r}.")
+        elif count == 0:
+            note_title(path, number, text)
     if count == 0:
-        raise InputError(f"{path} has no trees. Each line should be like (NP (DT a) (NN dog)).")
+        raise InputError(f"{path} has no trees. Each line should be like {_EXAMPLE}.")
+
+
+def _cell(text: str) -> str:
+    """The tree that `text` starts with, less any later columns. Anything else stays, to be refused."""
+    depth = 0
+    for bracket in re.finditer(r"[()]", text):
+        depth += 1 if bracket[0] == "(" else -1
+        if depth == 0:
+            return text[: bracket.end()] if _NEXT_CELL.match(text, bracket.end()) else text
+    return text
 
 
 def _entries(path: Path) -> Iterator[tuple[int, str]]:

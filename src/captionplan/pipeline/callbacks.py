@@ -45,7 +45,7 @@ class Ledger(Callback):
             raise InputError(
                 f"The {self.name} loss stopped being finite in epoch {epoch}. Lower {self.name}.lr."
             )
-        sign = 1 if stage.monitor in stage.HIGHER_IS_BETTER else -1
+        sign = 1 if stage.higher_is_better else -1
         if not self.validation or sign * metrics[stage.monitor] > sign * self.validation[stage.monitor]:
             self.weights = {
                 key: value.to("cpu", copy=True) for key, value in stage.model.state_dict().items()

@@ -129,11 +129,16 @@ class Composing:
     ) -> list[list[Composed]]:
         recipe = self.model.recipe
         composer = Composer(judge, recipe.composer, recipe.decoding, recipe.data.max_words, use_all)
-        found = composer.compose(pools, [f"{recipe.seed} {image.id}" for image in images])
+        found = composer.compose(pools, [f"{recipe.composer.seed} {image.id}" for image in images])
         return [
-            [_describe(image, candidate, pool) for candidate in candidates[: self.count]]
+            [_describe(image, candidate, pool) for candidate in self._offered(candidates)]
             for image, pool, candidates in zip(images, pools, found, strict=True)
         ]
+
+    def _offered(self, ranked: list[Candidate]) -> list[Candidate]:
+        """The best whatever it is, and then only complete ones."""
+        least = self.model.recipe.composer.complete_at
+        return [ranked[0], *(other for other in ranked[1 : self.count] if other.completeness >= least)]
 
 
 def _parsed_references(dataset: Dataset, image: int) -> References:

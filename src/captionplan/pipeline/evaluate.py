@@ -10,21 +10,22 @@ import torch
 from captionplan.data.datamodule import EVALUATION_BATCH, Batches, in_batches
 from captionplan.data.dataset import SPLITS, Dataset
 from captionplan.data.record import Record
-from captionplan.data.storage import fingerprint, write_json
+from captionplan.data.storage import write_json
 from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError
 from captionplan.metrics.diversity import diversity
 from captionplan.metrics.endings import BadEndings
 from captionplan.metrics.plan_order import PlanOrder
-from captionplan.metrics.scoring import METRICS, SCORER, choose_metrics, score
+from captionplan.metrics.scoring import SCORER, choose_metrics, score
 from captionplan.models.hsplan.network import as_planner
 from captionplan.pipeline import provenance
 from captionplan.pipeline.captioning import Captioned
 from captionplan.pipeline.composing import Composed
 from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
 from captionplan.pipeline.recipe import SEARCH_SECTIONS
+from captionplan.pipeline.record_names import record_name
 from captionplan.pipeline.run_folder import records_folder
-from captionplan.pipeline.split_captions import Results, caption_split, check_oracle
+from captionplan.pipeline.split_captions import Results, caption_split, check_oracle, images_without_trees
 from captionplan.progress import say
 
 
@@ -49,7 +50,11 @@ def evaluate(
     writes = bool(first.checkpoint.stage != "pointer" or out or oracle or models[1:])
     _check(models, dataset, writes)
     for model in models:
-        oracle = oracle and check_oracle(oracle, model, dataset)
+        oracle = oracle and check_oracle(oracle, model)
+    if oracle == "order" and search.best > 1:
+        raise InputError("`--oracle order` gives one caption an image. Leave out --best.")
+    reads_trees = bool(oracle and first.composes)
+    without_oracle = images_without_trees(dataset, split) if reads_trees else 0
 
     results = caption_split(models, dataset, images, oracle, search.best) if writes else []
     captions = list(map(_entry, results))
@@ -59,10 +64,11 @@ def evaluate(
             say(f"{out} holds oracle captions, and its format has no place to say so.")
     texts = [entry["caption"] for entry in captions]
     record = Record(
-        dataset=dataset.reference,
+        dataset=dataset.reference | (dataset.trees_reference if reads_trees else {}),
         split=split,
         images=len(images),
         oracle=oracle or None,
+        images_without_oracle=without_oracle,
         transfer=any(model.checkpoint.dataset["fingerprint"] != dataset.fingerprint for model in models),
         seen_images=len(set().union(*(model.checkpoint.has_seen(dataset, images) for model in models))),
         scores=score(texts, [dataset.images[i].references for i in images], chosen) if writes else {},
@@ -70,13 +76,13 @@ def evaluate(
         bad_endings=_bad_endings(texts) if writes else None,
         diversity=_diversity(results, first, dataset) if writes else None,
         plan_order=None if oracle or models[1:] else _plan_order(first, dataset, images),
-        decoding=_search(first.recipe.plain()) | {"best": search.best},
+        search=_search(first.recipe.plain(), search.best),
         models=[_describe(model) for model in models],
         commit=provenance.commit(),
         cost=provenance.cost(time.monotonic() - started),
         captions=captions,
     )
-    path = records_folder(first.path) / _record_name(record, first, chosen)
+    path = records_folder(first.path) / record_name(record, first, chosen)
     record.save(path)
     say(f"The record is in {path}")
     return record
@@ -123,8 +129,8 @@ def _entry(results: Sequence[Captioned | Composed]) -> dict[str, Any]:
     return entry | ({"others": [result.caption for result in others]} if others else {})
 
 
-def _search(recipe: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for section in SEARCH_SECTIONS for key, value in recipe.get(section, {}).items()}
+def _search(recipe: dict[str, Any], best: int) -> dict[str, Any]:
+    return {section: recipe[section] for section in SEARCH_SECTIONS if section in recipe} | {"best": best}
 
 
 def _diversity(results: Results, model: Trained, dataset: Dataset) -> dict[str, float]:
@@ -164,19 +170,3 @@ def _describe(model: Trained) -> dict[str, Any]:
     return {"seed": model.recipe.seed, "parameters": parameters} | {
         key: getattr(checkpoint, key) for key in kept
     }
-
-
-def _record_name(record: Record, first: Trained, metrics: Sequence[str]) -> str:
-    """Evaluations that differ get different names, so that none replaces another's record."""
-    words = [first.checkpoint.stage, record.split]
-    if record.oracle:
-        words += ["oracle", record.oracle]
-    usual = _search(first.checkpoint.recipe) | {"best": 1}
-    words += [f"{key}_{value}" for key, value in record.decoding.items() if value != usual.get(key)]
-    if set(metrics) != set(METRICS):
-        words += sorted({metric.lower() for metric in metrics})
-    if record.transfer:
-        words += ["transfer", record.dataset["fingerprint"][:6]]
-    if len(record.models) > 1 or first.path.name != "model.ckpt":
-        words.append(fingerprint([model["id"] for model in record.models])[:6])
-    return "-".join(words) + ".json"

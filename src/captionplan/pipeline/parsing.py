@@ -11,6 +11,7 @@ from captionplan.annotate.spacy_parser import MODEL, SpacyParser
 from captionplan.annotate.trees import Tree, from_brackets, letters, to_brackets
 from captionplan.errors import InputError
 from captionplan.ingest.penn import read_trees
+from captionplan.progress import say
 
 PARSERS = ("stanza", "spacy", "none")
 
@@ -35,8 +36,10 @@ class GivenTrees:
             self.brackets[key] = min(text, self.brackets.get(key, text))
 
     def parse(self, captions: Sequence[str]) -> Iterator[Tree | None]:
-        for caption in captions:
-            text = self.brackets.get(letters(caption))
+        keys = list(map(letters, captions))
+        if unused := len(self.brackets.keys() - set(keys)):
+            say(f"{unused} of the {len(self.brackets)} different trees match no caption.")
+        for text in map(self.brackets.get, keys):
             yield from_brackets(text) if text else None
 
 
@@ -48,11 +51,13 @@ def tree_source(options: ParsingOptions) -> TreeSource | None:
         if parser or options.model or options.download:
             raise InputError("Give either --trees or a parser, not both.")
         return GivenTrees(f"file {options.trees.name}", read_trees(options.trees))
+    if options.model and parser is None:
+        raise InputError("--parser-model needs --parser stanza or --parser spacy.")
     if parser == "spacy":
         if options.download:
             raise InputError(f"--download-parser is for stanza. Run `python -m spacy download {MODEL}`.")
         return SpacyParser(options.model or MODEL)
-    if parser is None and (options.model or options.download or stanza_parser.installed()):
+    if parser is None and (options.download or stanza_parser.installed()):
         parser = "stanza"
     if parser == "stanza":
         return stanza_parser.StanzaParser(Path(options.model) if options.model else None, options.download)

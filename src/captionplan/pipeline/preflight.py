@@ -4,8 +4,9 @@ from torch import nn
 
 from captionplan.annotate.counting import count_inventory
 from captionplan.data.checkpoint import Checkpoint
+from captionplan.data.datamodule import Batches
 from captionplan.data.dataset import Dataset
-from captionplan.data.inventory import Inventory
+from captionplan.data.inventory import NO_CLASS, Inventory
 from captionplan.errors import InputError
 from captionplan.models.compcap.network import SCALED
 from captionplan.models.hsplan.network import HSPlan, as_planner
@@ -28,7 +29,9 @@ def choose_stages(
             f"This recipe has no {through or 'usable'} stage. Its stages are: {', '.join(stages)}."
         )
     stages = stages[: stages.index(through) + 1] if through else stages
-    if start is not None:
+    if start is not None and recipe.composes:  # its modules do not depend on one another
+        stages = [stage for stage in stages if stage not in start.trained_stages] or stages
+    elif start is not None:
         stages = [stage for stage in stages if STAGES.index(stage) > STAGES.index(start.stage)] or stages[-1:]
 
     trained = {*stages, *(start.trained_stages if start else ())}
@@ -56,22 +59,22 @@ def choose_inventory(recipe: Recipe, dataset: Dataset, start: Checkpoint | None)
     """CompCap's classes. A checkpoint keeps the ones that it has."""
     if not recipe.composes:
         return None
-    for split in ("train", "val"):
-        if not dataset.check_parsed().merges.lengths[dataset.parsed_captions(split)].any():
-            raise InputError(
-                f"No {split} caption in {dataset.folder} has a tree that joins a noun phrase to anything. "
-                "Run `captionplan prepare` with trees for every split."
-            )
-    if start is not None:
-        return start.inventory
-    threshold = recipe.model["count_threshold"]
-    inventory = count_inventory(dataset, None if threshold == SCALED else threshold)
+    threshold = None if recipe.model["count_threshold"] == SCALED else recipe.model["count_threshold"]
+    inventory = (start.inventory if start else None) or count_inventory(dataset, threshold)
     if not (inventory.phrases and inventory.connectors):
         raise InputError(
             f"Only {len(inventory.phrases)} noun phrases and {len(inventory.connectors)} connectors are made "
             f"of known words and seen more than {inventory.threshold} times in training. Lower "
-            "model.count_threshold, or run `captionplan prepare` with a lower --min-count."
+            "model.count_threshold, or run `captionplan prepare` with more trees or a lower --min-count."
         )
+    batches = Batches(dataset, None, recipe.data.max_words, inventory)
+    for split in ("train", "val"):
+        trees = (batches.trees([caption]) for caption in dataset.parsed_captions(split))
+        if not any(own and (own.merges[:, -1] != NO_CLASS).any() for own in trees):
+            raise InputError(
+                f"No {split} caption in {dataset.folder} has a merge with a known connector in its first "
+                f"{recipe.data.max_words} words. Give that split more trees, or raise data.max_words."
+            )
     return inventory
 
 

@@ -18,19 +18,26 @@ from captionplan.progress import track
 Results = Sequence[Sequence[Captioned | Composed]]  # each image's, best first
 
 
-def check_oracle(oracle: str, model: Trained, dataset: Dataset) -> str:
+def check_oracle(oracle: str, model: Trained) -> str:
     """The oracle's proper name."""
     offered = ["phrases", "order"] if model.composes else ["plans"] if as_planner(model.network) else []
     if not offered:
         raise InputError(f"{model.path} does not plan, so it cannot follow oracle plans.")
     for name in offered:
         if oracle.lower().rstrip("s") == name.rstrip("s"):
-            if model.composes:
-                dataset.check_parsed()
             return name
     raise InputError(
         f"This model has no oracle {oracle!r}. Use `--oracle {'` or `--oracle '.join(offered)}`."
     )
+
+
+def images_without_trees(dataset: Dataset, split: str) -> int:
+    """CompCap's oracles have nothing to give these."""
+    images, usable = dataset.split(split), dataset.check_parsed().usable
+    without = sum(not usable[dataset.captions_of(image)].any() for image in images)
+    if without == len(images):
+        raise InputError(f"The oracle needs trees, and no {split} caption in {dataset.folder} has one.")
+    return without
 
 
 def caption_split(

@@ -29,10 +29,14 @@ class Steering:
             raise InputError("--phrase replaces the phrases that --ban and --weight act on. Give one kind.")
         if len(phrases) > MAX_PHRASES:
             raise InputError(f"Give --phrase at most {MAX_PHRASES} times, not {len(phrases)}.")
-        banned = [(_words(text, "--ban"), 0.0) for ban in bans for text in ban.split(",")]
+        lists = [*((ban, 0.0, "--ban") for ban in bans), *((*_weight(text), "--weight") for text in weights)]
         return cls(
             list(dict.fromkeys(_words(text, "--phrase") for text in phrases)),
-            banned + [_weight(text) for text in weights],
+            [
+                (_words(text, option), x)
+                for listed, x, option in lists
+                for text in listed.strip(", ").split(",")
+            ],
         )
 
     def __bool__(self) -> bool:
@@ -61,7 +65,7 @@ def _words(text: str, option: str) -> Text:
     return tuple(words)
 
 
-def _weight(text: str) -> tuple[Text, float]:
+def _weight(text: str) -> tuple[str, float]:
     words, _, number = text.rpartition("=")
     try:
         factor = float(number)
@@ -69,4 +73,4 @@ def _weight(text: str) -> tuple[Text, float]:
         factor = math.nan
     if not 0 <= factor <= 1000:
         raise InputError(f"--weight needs words and a factor from 0 to 1000, as in dog=2.5, not {text!r}.")
-    return _words(words, "--weight"), factor
+    return words, factor

@@ -135,7 +135,7 @@ def _run_stage(
         **link.reference,
         parent=link.settings["parent"],
         recipe=recipe.plain() | inherited | {folder.name: asdict(settings)},
-        dataset=dataset.reference,
+        dataset=dataset.reference | (dataset.trees_reference if recipe.composes else {}),
         vocabulary=dataset.vocabulary,
         inventory=inventory,
         kind=dataset.features.kind,
@@ -149,7 +149,7 @@ def _run_stage(
     epoch, best = ledger.validation["epoch"], ledger.validation[stage.monitor]
     say(f"{folder.name}: kept epoch {epoch} ({stage.monitor} {best:.4g}) in {folder.checkpoint}")
     before = start.validation.get(stage.monitor, 0) if start else 0
-    if stage.monitor in stage.HIGHER_IS_BETTER and best < before:
+    if stage.higher_is_better and best < before:
         say(f"{folder.name}: that is below the {before:.4g} that it started from.")
 
 

@@ -55,12 +55,24 @@ class ConnectorStage(Stage[ConnectorSettings]):
             wrong = left[uniform(left, generator).argsort()], right
         else:
             wrong = pool_negatives(batch, left, right, image, generator)
-        scene, image = connector.scene(batch.regions), image.repeat(2)
-        logits = connector(
-            connector.left(scene, joined(torch.cat([left, wrong[0]])), image),
-            connector.right(scene, joined(torch.cat([right, wrong[1]])), image),
+        left, right = joined(torch.cat([left, wrong[0]])), joined(torch.cat([right, wrong[1]]))
+        image, target = image.repeat(2), torch.cat([target, torch.full_like(target, connector.negative)])
+        kept = _not_contradicted(
+            torch.cat([image[:, None], left, right], dim=1), target != connector.negative
         )
-        return logits.float(), torch.cat([target, torch.full_like(target, connector.negative)])
+        scene, image = connector.scene(batch.regions), image[kept]
+        logits = connector(
+            connector.left(scene, left[kept], image), connector.right(scene, right[kept], image)
+        )
+        return logits.float(), target[kept]
+
+
+def _not_contradicted(pairs: Tensor, real: Tensor) -> Tensor:
+    """Which rows to keep: a random pair may happen to be one that a reference joins."""
+    if len(pairs) == 0:
+        return real
+    _, which = pairs.unique(dim=0, return_inverse=True)
+    return real | ~torch.isin(which, which[real])
 
 
 def pool_negatives(

@@ -13,7 +13,8 @@ TOP = 7  # the paper's n
 
 
 class PhrasesStage(Stage[StageSettings]):
-    monitor = "val/phrase_loss"
+    # The composer uses the ranking, which goes on improving after the loss has turned.
+    monitor = f"val/recall_at_{TOP}"
     model: CompCap
 
     def __init__(self, model: CompCap, settings: StageSettings, task: Task) -> None:
@@ -21,24 +22,25 @@ class PhrasesStage(Stage[StageSettings]):
         self.train_only(model.phrases)
 
     def loss(self, batch: Batch) -> Tensor:
-        logits = self.model.phrases(batch.regions).float()
-        return _loss(logits, _targets(batch, logits))
+        logits, targets = self._classify(batch)
+        return _summed_loss(logits, targets) / max(len(logits), 1)
 
     def validation_step(self, batch: Batch) -> None:
-        logits = self.model.phrases(batch.regions).float()
-        targets = _targets(batch, logits)
+        logits, targets = self._classify(batch)
         hits = targets.gather(1, logits.topk(min(TOP, logits.shape[1])).indices)
-        self.log_mean(self.monitor, _loss(logits, targets), len(logits))
-        self.log_mean(f"val/precision_at_{TOP}", hits.mean(), len(logits))
-        self.log_share(f"val/recall_at_{TOP}", hits.sum(), targets.sum())
+        self.log_share("val/phrase_loss", _summed_loss(logits, targets), len(logits))
+        self.log_share(f"val/precision_at_{TOP}", hits.sum(), hits.numel())
+        self.log_share(self.monitor, hits.sum(), len(logits) and max(int(targets.sum()), 1))
+
+    def _classify(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Logits and targets. An image with no tree is left out, or it would teach that it shows nothing."""
+        assert batch.trees is not None
+        caption, _, _, phrase = batch.trees.phrases.T
+        image, known = batch.captions.image[caption], phrase != NO_CLASS
+        logits = self.model.phrases(batch.regions).float()
+        targets = torch.zeros_like(logits).index_put_((image[known], phrase[known]), logits.new_ones(()))
+        return logits[image.unique()], targets[image.unique()]
 
 
-def _targets(batch: Batch, logits: Tensor) -> Tensor:
-    assert batch.trees is not None
-    caption, _, _, phrase = batch.trees.phrases[batch.trees.phrases[:, -1] != NO_CLASS].T
-    return torch.zeros_like(logits).index_put_((batch.captions.image[caption], phrase), logits.new_ones(()))
-
-
-def _loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """Summed over phrases, then averaged over images."""
-    return F.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
+def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")

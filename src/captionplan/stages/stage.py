@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import torch
 from lightning.pytorch import LightningModule
@@ -44,7 +44,6 @@ class Stage(LightningModule, Generic[Settings]):
     """A subclass gives `loss` and `validation_step`, and logs `monitor`, which picks the epoch to keep."""
 
     monitor: str
-    HIGHER_IS_BETTER: ClassVar[frozenset[str]] = frozenset({"val/CIDEr-D"})
 
     def __init__(self, model: nn.Module, settings: Settings, task: Task) -> None:
         super().__init__()
@@ -53,6 +52,10 @@ class Stage(LightningModule, Generic[Settings]):
         self.frozen = parts(model, settings.freeze)
         for part in self.frozen:
             part.requires_grad_(False)
+
+    @property
+    def higher_is_better(self) -> bool:
+        return not self.monitor.endswith("loss")
 
     def train_only(self, part: nn.Module) -> None:
         for other in self.model.children():

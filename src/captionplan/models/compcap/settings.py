@@ -18,6 +18,7 @@ class ComposerSettings:
 
     # How they are joined.
     search: Literal["beam", "sample"] = "beam"
+    seed: int = bounded(0, 0)  # for sampling
     score: Literal["normalised", "paper"] = "normalised"
     phrase_weight: float = bounded(1.0, 0, 100)  # of noun phrases against connectors, in the normalised score
     connectors: int = bounded(1, 1, 100)  # tried for each pair

@@ -37,7 +37,8 @@ def suppress(
 
 def _most_telling(phrase: Phrase, offered: Sequence[Phrase], detail: float) -> Phrase:
     """Probability alone would always choose "a dog" over "a black dog", which implies it."""
-    rivals = [phrase, *(other for other in offered if other.words[-1] == phrase.words[-1])]
+    longer = [p for p in offered if p.words[-1] == phrase.words[-1] and len(p.words) > len(phrase.words)]
+    rivals = [phrase, *(p for p in longer if p.probability <= phrase.probability)]
     return max(rivals, key=lambda rival: log(rival.probability) + len(rival.words) * log(detail))
 
 
