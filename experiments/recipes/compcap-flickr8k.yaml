@@ -33,11 +33,11 @@ completeness:
   clip_norm: 1.0
 decoding:
   beam: 3
-  length_penalty: 1.0
+  length_penalty: 1.15
 composer:
   phrases: 20
-  min_probability: 0.1
+  min_probability: 0.05
   max_similarity: 0.8
-  detail: 4.0
+  detail: 3.0
   phrase_weight: 2.0
   connectors: 4
