@@ -26,6 +26,9 @@ completeness:
   schedule: cosine
 decoding:
   beam: 5
-  length_penalty: 1.0
+  length_penalty: 1.3
 composer:
   phrases: 10
+  min_probability: 0.1
+  detail: 3.0
+  connectors: 3

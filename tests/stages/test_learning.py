@@ -4,15 +4,16 @@ import csv
 
 import pytest
 
+from captionplan.data.checkpoint import Checkpoint
 from captionplan.pipeline.evaluate import evaluate
 from captionplan.pipeline.recipe import load_recipe
 from captionplan.pipeline.synth import synth
 from captionplan.pipeline.train import train
 
 
-def trained(folder, shuffled):
+def trained(folder, shuffled, model="hsplan"):
     synth(folder / "data", 300, shuffled=shuffled)
-    train(load_recipe("hsplan-tiny", ["logging.wandb=disabled"]), folder / "data", folder / "run")
+    train(load_recipe(f"{model}-tiny", ["logging.wandb=disabled"]), folder / "data", folder / "run")
     return lambda stage: evaluate([folder / "run"], folder / "data", "val", stage), folder / "run"
 
 
@@ -44,3 +45,15 @@ def test_scst_raises_its_reward(true):
     with (true[1] / "scst" / "log" / "version_0" / "metrics.csv").open() as file:
         rewards = [float(row["train/reward"]) for row in csv.DictReader(file) if row["train/reward"]]
     assert rewards[-1] > rewards[0] + 5
+
+
+def test_compcaps_three_modules_learn(tmp_path):
+    (score, run), (control, _) = (trained(tmp_path / str(flag), flag, "compcap") for flag in (False, True))
+    record = score(None)
+    assert record.scores["CIDEr-D"] > 200 > 100 > control(None).scores["CIDEr-D"]
+    assert record.diversity["unique"] > 0.9
+    connector, completeness = (
+        Checkpoint.load(run / s / "model.ckpt").validation for s in ("connector", "completeness")
+    )
+    assert connector["val/connector_accuracy"] > 0.65
+    assert min(completeness["val/whole_accuracy"], completeness["val/part_accuracy"]) > 0.9
