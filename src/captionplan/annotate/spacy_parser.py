@@ -19,7 +19,7 @@ class SpacyParser:
             import spacy
         except ImportError as error:
             raise InputError(
-                f"spaCy is not installed. Run `pip install spacy`, and then `python -m spacy download {MODEL}`."
+                f"spaCy is not installed. Run `pip install spacy` and `python -m spacy download {MODEL}`."
             ) from error
         try:
             self.nlp = spacy.load(model, exclude=["ner", "lemmatizer"])
