@@ -11,9 +11,9 @@ from captionplan.pipeline.synth import synth
 from captionplan.pipeline.train import train
 
 
-def trained(folder, shuffled, model="hsplan"):
+def trained(folder, shuffled, model="hsplan", through=None):
     synth(folder / "data", 300, shuffled=shuffled)
-    train(load_recipe(f"{model}-tiny", ["logging.wandb=disabled"]), folder / "data", folder / "run")
+    train(load_recipe(f"{model}-tiny", ["logging.wandb=disabled"]), folder / "data", folder / "run", through)
     return lambda stage: evaluate([folder / "run"], folder / "data", "val", stage), folder / "run"
 
 
@@ -48,12 +48,15 @@ def test_scst_raises_its_reward(true):
 
 
 def test_compcaps_three_modules_learn(tmp_path):
-    (score, run), (control, _) = (trained(tmp_path / str(flag), flag, "compcap") for flag in (False, True))
+    def validation(run, stage):
+        return Checkpoint.load(run / stage / "model.ckpt").validation
+
+    score, run = trained(tmp_path / "true", False, "compcap")
+    _, control = trained(tmp_path / "shuffled", True, "compcap", through="phrases")
+    recalls = [validation(folder, "phrases")["val/recall_at_7"] for folder in (run, control)]
+    assert recalls[0] > 0.55 > 0.35 > recalls[1]
+    assert validation(run, "connector")["val/connector_accuracy"] > 0.65
+    assert min(validation(run, "completeness")[f"val/{kind}_accuracy"] for kind in ("whole", "part")) > 0.9
     record = score(None)
-    assert record.scores["CIDEr-D"] > 200 > 100 > control(None).scores["CIDEr-D"]
+    assert record.scores["CIDEr-D"] > 200
     assert record.diversity["unique"] > 0.9
-    connector, completeness = (
-        Checkpoint.load(run / s / "model.ckpt").validation for s in ("connector", "completeness")
-    )
-    assert connector["val/connector_accuracy"] > 0.65
-    assert min(completeness["val/whole_accuracy"], completeness["val/part_accuracy"]) > 0.9
