@@ -13,7 +13,7 @@ phrases:
   warmup_steps: 10
   schedule: cosine
 connector:
-  epochs: 14
+  epochs: 8
   batch_size: 10
   lr: 1.0e-2
   warmup_steps: 10
