@@ -73,21 +73,23 @@ class Lexicon:
                 (same if relation.same else narrower)[head].add(other)
                 (same if relation.same else broader)[other].add(head)
 
+        self._links = same, broader, narrower
         self._meanings: dict[Name, dict[int, float]] = {name: {} for name in (*same, *broader, *narrower)}
         for label, text in enumerate(labels):
             names = _reach(set(filter(None, map(_name, text.split(",")))), same)
-            # Straight up and straight down, but never up and then down: a man is not a woman.
-            for name in _reach(names, same, broader) | _reach(names, same, narrower):
+            for name in self._kin(names):
                 self._meanings.setdefault(name, {})[label] = 1.0 if name in names else KIN_WEIGHT
-        self._links = same, broader, narrower
         self._animate = _reach({("person",), ("animal",)}, same, narrower)
         self._longest = max(map(len, self._meanings))
 
     def akin(self, word: str, other: str) -> bool:
         """Whether two nouns are the same, or synonyms, or one is a kind of the other."""
+        return (singular(other),) in self._kin({(singular(word),)})
+
+    def _kin(self, names: set[Name]) -> set[Name]:
+        """Straight up and straight down, but never up and then down: a man is not a woman."""
         same, broader, narrower = self._links
-        names: set[Name] = {(singular(word),)}
-        return (singular(other),) in _reach(names, same, broader) | _reach(names, same, narrower)
+        return _reach(names, same, broader) | _reach(names, same, narrower)
 
     def mentions(self, words: Sequence[str]) -> Iterator[Mention]:
         """The names in a caption, less those that their neighbours show to be verbs or modifiers."""

@@ -11,14 +11,13 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from captionplan.annotate.trees import MAX_DEPTH, MAX_PARSED_WORDS, Tree, Word
-from captionplan.data.tokenizer import tokenize
+from captionplan.data.tokenizer import BRACKETS, tokenize
 from captionplan.errors import InputError
 
 BATCH_SIZE = 256
 
 # Stanza's models know brackets as they are written, and would take `-lrb-` for a rare word.
-_UNESCAPED = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
-_ESCAPED = {bracket: token for token, bracket in _UNESCAPED.items()}
+_UNESCAPED = {token: bracket for bracket, token in BRACKETS.items()}
 _OTHER_WAYS = "or use --parser-model DIR, --parser spacy or --trees FILE"
 
 
@@ -110,4 +109,4 @@ def _converted(node: Any) -> Tree:
 
 def _word(node: Any) -> Word:
     text = node.children[0].label
-    return Word(node.label, _ESCAPED.get(text, text))
+    return Word(node.label, BRACKETS.get(text, text))

@@ -43,6 +43,11 @@ class Regions(NamedTuple):
     ranks: Tensor  # [B, N] place in confidence order; padding comes last
     labels: Tensor  # [B, N, K] ids in one list, objects and then attributes, or NO_LABEL
 
+    @property
+    def areas(self) -> Tensor:
+        """[B, N] as fractions of the image."""
+        return (self.boxes[..., 2:] - self.boxes[..., :2]).prod(dim=-1)
+
     @classmethod
     def of(cls, images: Sequence[ImageFeatures], kind: FeatureKind, scaling: Scaling | None = None) -> Self:
         def bag(image: ImageFeatures) -> np.ndarray:

@@ -62,14 +62,14 @@ class Checkpoint:
                 raise InputError(
                     f"{path} is not a whole checkpoint. Give a stage's model.ckpt, or delete a damaged one."
                 ) from error
-        FORMAT.check(stored, path)
+        stored = FORMAT.unstamped(stored, path)
         typed: dict[str, Any] = {
             "vocabulary": Vocabulary(stored["vocabulary"]),
             "inventory": stored["inventory"] and Inventory(**stored["inventory"]),
             "kind": FeatureKind(**stored["kind"]),
             "scaling": stored["scaling"] and Scaling(**stored["scaling"]),
         }
-        return cls(**{key: value for key, value in stored.items() if key not in FORMAT.stamp()} | typed)
+        return cls(**stored | typed)
 
     @property
     def trained_stages(self) -> set[str]:

@@ -33,7 +33,10 @@ class Format:
         write_json(path, self.stamp() | dict(content))
 
     def read_json(self, path: Path) -> dict[str, Any]:
-        content = read_json(path)
+        return self.unstamped(read_json(path), path)
+
+    def unstamped(self, content: Any, path: Path) -> dict[str, Any]:
+        """What a file of this format holds besides its stamp."""
         self.check(content, path)
         return {key: value for key, value in content.items() if key not in self.stamp()}
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 
 _TYPOGRAPHY = str.maketrans({"\u2018": "'", "\u2019": "'", "\u00ad": None})
-_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _CLITIC = r"(?:'(?:s|re|ve|ll|d|m)|n't)\b"
 _RUN = rf"(?:(?!{_CLITIC})[^\W_])+"
 _TOKEN = re.compile(
@@ -30,4 +30,4 @@ _TOKEN = re.compile(
 def tokenize(caption: str) -> list[str]:
     """Lower-case words, with the punctuation that pycocoevalcap drops left out."""
     text = unicodedata.normalize("NFC", caption).lower().translate(_TYPOGRAPHY)
-    return [_BRACKETS.get(token, token) for token in _TOKEN.findall(text)]
+    return [BRACKETS.get(token, token) for token in _TOKEN.findall(text)]

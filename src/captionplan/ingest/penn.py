@@ -6,7 +6,7 @@ from pathlib import Path
 
 from captionplan.annotate.trees import Tree, from_brackets
 from captionplan.errors import InputError
-from captionplan.ingest.text import MAX_LINE, MAX_TITLE_LINES, lines, note_title
+from captionplan.ingest.text import MAX_LINE, MAX_TITLE_LINES, lines, note_title, trimmed
 
 # A tree opens a cell with "(LABEL (" or "( (", which the brackets in a title or a caption do not.
 _OPENING = re.compile(r'(?:^|[\t,;|]|^\S+ ) *+(?P<quote>")?(?P<tree>\(\s*+[^\s()]*+\s*+(?:\(|$))')
@@ -53,7 +53,7 @@ def _entries(path: Path) -> Iterator[tuple[int, str]]:
     """Lines, with an indented one joined to the tree that is still open above it."""
     first, entry, depth = 0, "", 0
     for number, line in lines(path):
-        if not (text := line.strip().strip(",;\t ")):
+        if not (text := trimmed(line)):
             continue
         if depth > 0 and line[0] in " \t)":
             entry += f" {text}"

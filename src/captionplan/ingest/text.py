@@ -11,10 +11,15 @@ MAX_TITLE_LINES = 10
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line that has text, with its number, less the empty cells that a spreadsheet pads it with."""
+    """Each line that has text, trimmed, with its number."""
     for number, line in lines(path):
-        if text := line.strip().strip(",;\t "):
+        if text := trimmed(line):
             yield number, text
+
+
+def trimmed(line: str) -> str:
+    """A line less the empty cells that a spreadsheet pads it with."""
+    return line.strip().strip(",;\t ")
 
 
 def lines(path: Path) -> Iterator[tuple[int, str]]:

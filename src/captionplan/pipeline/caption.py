@@ -1,7 +1,6 @@
 """`caption`: photos, or images of a dataset, to captions with their plans or trees."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from captionplan.data.datamodule import EVALUATION_BATCH, in_batches
@@ -9,10 +8,10 @@ from captionplan.data.dataset import Dataset
 from captionplan.data.image import ImageFeatures
 from captionplan.errors import InputError
 from captionplan.ingest.photos import find_photos, read_photo
-from captionplan.pipeline.captioning import Captioned, write_captions
-from captionplan.pipeline.composing import Composed, Composing
+from captionplan.pipeline.captioning import Captioned
+from captionplan.pipeline.composing import Composed
 from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
-from captionplan.pipeline.split_captions import Results
+from captionplan.pipeline.split_captions import Results, captioner, with_dataset_ids
 from captionplan.pipeline.steering import Steering
 from captionplan.progress import track
 
@@ -25,15 +24,12 @@ def caption_stored(
     steering: Steering | None = None,
 ) -> list[Captioned | Composed]:
     model, dataset = Trained.load(run, search=search), Dataset.load(data)
-    caption = _captioner(model, search.best, steering)
+    model.check_writes()
+    caption = captioner([model], search.best, steering)
     model.checkpoint.check_features(dataset)
     chosen = dataset.find(image_ids)
     found = _in_batches(caption, [dataset.stored(image) for image in chosen])
-    return [
-        replace(result, image=dataset.images[image].id)
-        for image, results in zip(chosen, found, strict=True)
-        for result in results
-    ]
+    return [result for results in with_dataset_ids(found, dataset, chosen) for result in results]
 
 
 def caption_photos(
@@ -41,7 +37,8 @@ def caption_photos(
 ) -> list[Captioned | Composed]:
     """A folder among `paths` stands for the photos in it."""
     model = Trained.load(run, search=search)
-    caption = _captioner(model, search.best, steering)
+    model.check_writes()
+    caption = captioner([model], search.best, steering)
     photos = {
         str(photo): photo
         for path in paths
@@ -60,17 +57,6 @@ def caption_photos(
         )
     images = list(track(Detector.for_kind(kind).read(photos), "Detecting", len(photos)))
     return [result for results in _in_batches(caption, images) for result in results]
-
-
-def _captioner(
-    model: Trained, count: int, steering: Steering | None
-) -> Callable[[list[ImageFeatures]], Results]:
-    model.check_writes()
-    if model.composes:
-        return Composing(model, count, steering)
-    if steering:
-        raise InputError(f"--phrase, --ban and --weight are for CompCap, and {model.path} is another model.")
-    return lambda images: write_captions([model], images, count)
 
 
 def _in_batches(caption: Callable[[list[ImageFeatures]], Results], images: list[ImageFeatures]) -> Results:

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import torch
 
+from captionplan.data.batch import Regions
 from captionplan.data.dataset import Dataset
 from captionplan.data.image import ImageFeatures
 from captionplan.data.parses import Parse
@@ -68,10 +69,11 @@ class Composing:
 
     @torch.no_grad()
     def __call__(self, images: Sequence[ImageFeatures]) -> list[list[Composed]]:
-        judge, settings = self._judge(images), self.model.recipe.composer
+        regions = self.model.regions(images)
+        judge, settings = self._judge(regions), self.model.recipe.composer
         if given := [noun_phrase(words, 1) for words in self.steering.phrases]:
             return self._compose(images, judge, [given] * len(images), use_all=True)
-        return self._compose(images, judge, suppress(self._predict(images), judge, settings))
+        return self._compose(images, judge, suppress(self._predict(regions), judge, settings))
 
     @torch.no_grad()
     def with_oracle(self, oracle: str, dataset: Dataset, chosen: Sequence[int]) -> list[list[Composed]]:
@@ -91,14 +93,15 @@ class Composing:
             used = (dict.fromkeys(words[start:end] for start, end in parse.phrases) for words, parse in own)
             uses = Counter(chain.from_iterable(used))
             offers.append([noun_phrase(words, count / len(own)) for words, count in uses.items()])
-        judge, settings = self._judge(images), replace(self.model.recipe.composer, min_probability=0)
+        judge = self._judge(self.model.regions(images))
+        settings = replace(self.model.recipe.composer, min_probability=0)
         return self._compose(images, judge, suppress(offers, judge, settings))
 
     def _in_reference_order(
         self, images: list[ImageFeatures], references: list[References]
     ) -> list[list[Composed]]:
         """The phrases and the merges are those of an image's first parsed reference."""
-        judge = self._judge(images)
+        judge = self._judge(self.model.regions(images))
         made = replay([own[0] for own in references], judge)
         scores = judge.completeness([(i, phrase.words) for i, phrase in enumerate(made)])
         return [
@@ -106,15 +109,13 @@ class Composing:
             for image, phrase, score in zip(images, made, scores, strict=True)
         ]
 
-    def _judge(self, images: Sequence[ImageFeatures]) -> Judge:
+    def _judge(self, regions: Regions) -> Judge:
         model = self.model
         choices = model.recipe.composer.connectors
-        return Judge(
-            self.network, model.checkpoint.vocabulary, self.inventory, model.regions(images), choices
-        )
+        return Judge(self.network, model.checkpoint.vocabulary, self.inventory, regions, choices)
 
-    def _predict(self, images: Sequence[ImageFeatures]) -> list[list[Phrase]]:
-        scores = self.network.phrases(self.model.regions(images)).float().sigmoid() * self.factors
+    def _predict(self, regions: Regions) -> list[list[Phrase]]:
+        scores = self.network.phrases(regions).float().sigmoid() * self.factors
         allowed = int(self.factors.count_nonzero())
         best = scores.masked_fill(self.factors == 0, -1).topk(
             min(self.model.recipe.composer.phrases, allowed)

@@ -56,7 +56,7 @@ def evaluate(
     reads_trees = bool(oracle and first.composes)
     without_oracle = images_without_trees(dataset, split) if reads_trees else 0
 
-    results = caption_split(models, dataset, images, oracle, search.best) if writes else []
+    results = caption_split(models, dataset, images, oracle or None, search.best) if writes else []
     captions = list(map(_entry, results))
     if out is not None:
         write_json(out, [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions])

@@ -152,10 +152,11 @@ def _resolve(layers: Sequence[tuple[str, Mapping[str, Any]]]) -> Recipe:
     # The model's schema depends on its name, so it is filled in apart from the rest.
     general, model = _writable(Recipe), _writable(model_class(name).Config)
     blank = Recipe(model={"name": name})
-    valid = [*flatten(blank.plain()), *flatten(_plain(model), "model.")]
+    sections = blank.plain()
+    valid = [*flatten(sections), *flatten(_plain(model), "model.")]
     if blank.composes:
         general.decoding.length_penalty = 1.0  # or the normalised score would not be
-    own_stages = general.stages = [stage for stage in STAGES if stage in blank.plain()]
+    own_stages = general.stages = [stage for stage in STAGES if stage in sections]
     for source, settings in flat:
         for key, value in settings.items():
             if key not in valid:

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from captionplan.data.batch import Plans
 from captionplan.data.datamodule import EVALUATION_BATCH, in_batches
 from captionplan.data.dataset import Dataset
+from captionplan.data.image import ImageFeatures
 from captionplan.errors import InputError
 from captionplan.models.hsplan.network import as_planner
 from captionplan.pipeline.captioning import Captioned, write_captions
 from captionplan.pipeline.composing import Composed, Composing
 from captionplan.pipeline.networks import Trained
+from captionplan.pipeline.steering import Steering
 from captionplan.progress import track
 
 Results = Sequence[Sequence[Captioned | Composed]]  # each image's, best first
@@ -40,29 +43,48 @@ def images_without_trees(dataset: Dataset, split: str) -> int:
     return without
 
 
-def caption_split(
-    models: Sequence[Trained], dataset: Dataset, images: list[int], oracle: str | None, count: int
-) -> Results:
-    """The results carry the ids that the caption file gave."""
-    caption, batches = _captioner(models, dataset, oracle, count), in_batches(images, EVALUATION_BATCH)
+def captioner(
+    models: Sequence[Trained], count: int, steering: Steering | None = None
+) -> Callable[[list[ImageFeatures]], Results]:
+    """From a batch of images to the models' own captions."""
+    if models[0].composes:
+        return Composing(models[0], count, steering)
+    if steering:
+        raise InputError(
+            f"--phrase, --ban and --weight are for CompCap, and {models[0].path} is another model."
+        )
+    return lambda images: write_captions(models, images, count)
+
+
+def with_dataset_ids(found: Results, dataset: Dataset, images: list[int]) -> Results:
+    """The results under the ids that the caption file gave."""
     return [
         [replace(result, image=dataset.images[image].id) for result in results]
-        for batch in track(batches, "Captioning batches", len(batches))
-        for image, results in zip(batch, caption(batch), strict=True)
+        for image, results in zip(images, found, strict=True)
     ]
 
 
-def _captioner(
+def caption_split(
+    models: Sequence[Trained], dataset: Dataset, images: list[int], oracle: str | None, count: int
+) -> Results:
+    caption, batches = _batch_captioner(models, dataset, oracle, count), in_batches(images, EVALUATION_BATCH)
+    found = [
+        results for batch in track(batches, "Captioning batches", len(batches)) for results in caption(batch)
+    ]
+    return with_dataset_ids(found, dataset, images)
+
+
+def _batch_captioner(
     models: Sequence[Trained], dataset: Dataset, oracle: str | None, count: int
 ) -> Callable[[list[int]], Results]:
-    if not models[0].composes:
-        return lambda batch: write_captions(
-            models, list(map(dataset.stored, batch)), count, _first_plans(dataset, batch) if oracle else None
-        )
-    composing = Composing(models[0], count)
     if oracle is None:
-        return lambda batch: composing(list(map(dataset.stored, batch)))
-    return lambda batch: composing.with_oracle(oracle, dataset, batch)
+        own = captioner(models, count)
+        return lambda batch: own(list(map(dataset.stored, batch)))
+    if models[0].composes:
+        return partial(Composing(models[0], count).with_oracle, oracle, dataset)
+    return lambda batch: write_captions(
+        models, list(map(dataset.stored, batch)), count, _first_plans(dataset, batch)
+    )
 
 
 def _first_plans(dataset: Dataset, images: list[int]) -> Plans:

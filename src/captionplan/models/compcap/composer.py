@@ -7,15 +7,15 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, permutations
+from operator import itemgetter
 from typing import NamedTuple
 
 from captionplan.decoding.beam import BeamSettings
-from captionplan.models.compcap.judge import Judge, Pair
+from captionplan.models.compcap.judge import Judge, Sides, pair_of
 from captionplan.models.compcap.phrase import Phrase, Text, join, log
 from captionplan.models.compcap.settings import ComposerSettings
 
 Pool = tuple[Phrase, ...]  # the newest phrase is last
-Sides = tuple[Phrase | None, Phrase | None]
 
 
 class Candidate(NamedTuple):
@@ -64,7 +64,7 @@ class Composer:
 
     def _step(self, searches: list[_Search]) -> None:
         self.judge.connectors(  # all at once, and remembered for `_moves`
-            [_pair(s.image, sides) for s in searches for pool in s.pools for sides in permutations(pool, 2)]
+            [pair_of(s.image, sides) for s in searches for pool in s.pools for sides in permutations(pool, 2)]
         )
         advanced = [(search, move.after()) for search in searches for move in self._choose(search)]
         found = self._judge([(search, pool[-1]) for search, pool in advanced])
@@ -84,13 +84,13 @@ class Composer:
             for phrase, _ in self._ranked(search)[: self.beam.beam]
             for sides in ((phrase, None), (None, phrase))
         ]
-        self.judge.connectors([_pair(search.image, sides) for search, sides in tries])
+        self.judge.connectors([pair_of(search.image, sides) for search, sides in tries])
         self._judge(
             [(search, made) for search, sides in tries for made in self._joins(search.image, [sides])]
         )
 
     def _joins(self, image: int, pairs: Sequence[Sides]) -> list[Phrase]:
-        offers = self.judge.connectors([_pair(image, sides) for sides in pairs])
+        offers = self.judge.connectors([pair_of(image, sides) for sides in pairs])
         made = [
             join(left, connector, right, probability)
             for (left, right), connectors in zip(pairs, offers, strict=True)
@@ -147,17 +147,13 @@ class Composer:
             used = sum(1 for _ in phrase.noun_phrases()) if self.use_all else 0
             return used, self._complete(completeness), score
 
+        ranked = sorted(((rank(c), c) for c in search.candidates), key=itemgetter(0), reverse=True)
+        most_used = ranked[0][0][0]
         different: dict[Text, Candidate] = {}
-        ranked = sorted(search.candidates, key=rank, reverse=True)
-        for candidate in ranked:
-            if rank(candidate)[0] == rank(ranked[0])[0]:
+        for (used, _, _), candidate in ranked:
+            if used == most_used:
                 different.setdefault(candidate.phrase.words, candidate)
         return list(different.values())
 
     def _normalised(self, log_total: float, words: int) -> float:
         return log_total / words**self.beam.length_penalty
-
-
-def _pair(image: int, sides: Sides) -> Pair:
-    left, right = sides
-    return image, left.words if left else (), right.words if right else ()

@@ -15,15 +15,21 @@ from captionplan.data.batch import Regions, padded
 from captionplan.data.inventory import Inventory
 from captionplan.data.vocabulary import PAD, UNK, Vocabulary
 from captionplan.models.compcap.network import CompCap
-from captionplan.models.compcap.phrase import Text
+from captionplan.models.compcap.phrase import Phrase, Text
 
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
 
 Seen = tuple[int, Text]  # an image of the batch, and a phrase
 Pair = tuple[int, Text, Text]  # and a left and a right phrase, either of which may be empty
+Sides = tuple[Phrase | None, Phrase | None]
 
 QUESTIONS_A_PASS = 4096
+
+
+def pair_of(image: int, sides: Sides) -> Pair:
+    left, right = sides
+    return image, left.words if left else (), right.words if right else ()
 
 
 class _Remembered(Generic[Question, Answer]):

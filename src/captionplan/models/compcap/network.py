@@ -57,8 +57,7 @@ class PhraseClassifier(nn.Module):
         """Logits [B, K]."""
         x = self.whole(self.feature_dropout(regions.global_feature))
         if self.regions is not None:
-            area = (regions.boxes[..., 2:] - regions.boxes[..., :2]).prod(dim=-1)
-            extras = 4 * torch.stack([area, regions.confidence], dim=-1)
+            extras = 4 * torch.stack([regions.areas, regions.confidence], dim=-1)
             each = self.regions(torch.cat([self.feature_dropout(regions.features), extras], dim=-1))
             weights = self.salience(each).masked_fill(~regions.mask[..., None], -torch.inf).softmax(dim=1)
             x = x + (weights * each).sum(dim=1)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from captionplan.data.parses import Parse
-from captionplan.models.compcap.judge import Judge
+from captionplan.models.compcap.judge import Judge, pair_of
 from captionplan.models.compcap.phrase import Phrase, Text, join, noun_phrase
 
 
@@ -16,7 +16,7 @@ def replay(references: Sequence[tuple[Text, Parse]], judge: Judge) -> list[Phras
     for step in range(max(len(parse.merges) for _, parse in references)):
         merges = {i: parse.merges[step] for i, (_, parse) in enumerate(references) if parse.merges[step:]}
         sides = {i: (pools[i].pop(m[:2], None), pools[i].pop(m[2:], None)) for i, m in merges.items()}
-        pairs = [(i, a.words if a else (), b.words if b else ()) for i, (a, b) in sides.items()]
+        pairs = [pair_of(i, both) for i, both in sides.items()]
         for (i, (left, right)), offers in zip(sides.items(), judge.connectors(pairs), strict=True):
             connector, probability = offers[0]
             pools[i][merges[i].start, merges[i].end] = join(left, connector, right, probability)

@@ -48,10 +48,8 @@ class Reconstruction(nn.Module):
         """The semantic features [B, N, D]."""
         visual = self.project(self.dropout(regions.features))
         if self.boxes is not None:
-            area = (regions.boxes[..., 2:] - regions.boxes[..., :2]).prod(dim=-1, keepdim=True)
-            visual = visual + self.boxes(
-                2 * torch.cat([regions.boxes, area, regions.confidence[..., None]], -1) - 1
-            )
+            extras = torch.stack([regions.areas, regions.confidence], dim=-1)
+            visual = visual + self.boxes(2 * torch.cat([regions.boxes, extras], dim=-1) - 1)
         if self.scene is not None:
             visual = visual + self.scene(self.dropout(regions.global_feature))[:, None]
         visual = visual.relu()  # Eq 2
