@@ -12,7 +12,9 @@ from captionplan.data.batch import Regions
 from captionplan.data.features import PER_REGION, as_stored
 from captionplan.data.inventory import Inventory
 from captionplan.data.tokenizer import tokenize
+from captionplan.ingest.captions.gather import gather
 from captionplan.ingest.synthetic import KIND, WIDTH, scenes
+from captionplan.metrics.scoring import Scorer, choose_metrics
 from captionplan.models.captioner import Sizes
 from captionplan.models.compcap.network import CompCap, CompCapConfig
 from captionplan.models.hsplan.network import HSPlan, HSPlanConfig
@@ -45,6 +47,14 @@ def mined(tree, caption):
         [" ".join(words[start:end]) for start, end in phrases],
         ["|".join(" ".join(words[start:end]) for start, end in pairwise(merge)) for merge in merges],
     )
+
+
+def references(*paths):
+    return {image.id: image.references for image in gather(paths)}
+
+
+def scores(captions, truths, metrics=None):
+    return Scorer(choose_metrics(metrics))(captions, truths).scores
 
 
 def real_trees(real_data):

@@ -1,7 +1,7 @@
 """Progress and notices. They go to standard error, so that standard output holds only results."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from rich.console import Console
@@ -16,17 +16,19 @@ def say(message: str) -> None:
     Console(stderr=True).print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+def track(
+    items: Iterable[T], description: str, total: float, weight: Callable[[T], float] = lambda _: 1
+) -> Iterator[T]:
     """Yield `items` under a bar on a terminal, or with an occasional line in a log file."""
-    console = Console(stderr=True)
-    if console.is_terminal:
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        with Progress(*columns, console=console, transient=True) as bar:
-            yield from bar.track(items, total=total, description=description)
-        return
-    last_line = time.monotonic()
-    for done, item in enumerate(items, start=1):
-        yield item
-        if time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
-            say(f"{description}: {done} of {total}")
-            last_line = time.monotonic()
+    console, done, last_line = Console(stderr=True), 0.0, time.monotonic()
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(description, total=total)
+        for item in items:
+            yield item
+            done += weight(item)
+            if console.is_terminal:
+                bar.update(task, completed=done)
+            elif time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
+                say(f"{description}: {done:.0f} of {total:.0f}")
+                last_line = time.monotonic()

@@ -68,7 +68,7 @@ def test_an_oracle_score_says_so(cli, scenes, finished_run):
         ("extract . --out new --labels nothing.txt", "nothing.txt"),
         (
             "prepare --captions c --features f.h5 --train t --val v --test t --out new",
-            "`captionplan extract`",
+            "`extract` or `import`",
         ),
         (
             "prepare --captions c --features {data}/features.h5 --train t --val v --test t --out new",

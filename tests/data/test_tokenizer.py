@@ -17,6 +17,9 @@ from captionplan.data.tokenizer import tokenize
         ("1,000 dogs at 10:30 in the U.S.", "1,000 dogs at 10:30 in the u.s."),
         ("the dog\u2019s caf\u00e9\r\nand\u2028more", "the dog 's caf\u00e9 and more"),
         ("dogs -- cats ...", "dogs cats"),
+        ("An AT&T sign on W. Centre Rd. for plan B.", "an at&t sign on w. centre rd. for plan b"),
+        ("<start> a UNK b&w ma'am gonna &amp; <end>", "<start> a unk b & w ma'am gon na & <end>"),
+        ("a ||| b", "a | | | b"),
     ],
 )
 def test_known_splits(caption, words):
@@ -31,6 +34,14 @@ def test_a_written_caption_is_scored_as_the_words_it_was_written_with(parts):
     assert tokenize(" ".join(words)) == words
 
 
+@given(st.text(), st.sampled_from([" ", "\n", "\r", "\u2028", "\v", "\x85"]))
+def test_any_text_gives_words_with_no_space_or_separator_in_them(text, gap):
+    words = tokenize(f"dog{gap}{text}{gap}cat")
+    assert (words[0], words[-1]) == ("dog", "cat")
+    assert " ".join(words).split() == words
+    assert not any("||" in word for word in words)
+
+
 @pytest.mark.real_data
 @pytest.mark.skipif(not shutil.which("java"), reason="pycocoevalcap's tokenizer needs Java")
 def test_real_captions_split_as_in_pycocoevalcap(real_data):
@@ -41,4 +52,4 @@ def test_real_captions_split_as_in_pycocoevalcap(real_data):
     captions = [line.split("\t")[1] for line in lines] + [entry["caption"] for entry in coco]
     theirs = PTBTokenizer().tokenize({i: [{"caption": caption}] for i, caption in enumerate(captions)})
     differing = [caption for i, caption in enumerate(captions) if tokenize(caption) != theirs[i][0].split()]
-    assert len(differing) < len(captions) / 1000
+    assert differing == []

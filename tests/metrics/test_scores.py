@@ -1,6 +1,3 @@
-import json
-from collections import defaultdict
-
 import pytest
 import torch
 from hypothesis import given
@@ -13,7 +10,9 @@ from captionplan.data.batch import Plans
 from captionplan.errors import InputError
 from captionplan.metrics.endings import BadEndings
 from captionplan.metrics.plan_order import PlanOrder
-from captionplan.metrics.scoring import METRICS, choose_metrics, score
+from captionplan.metrics.running_cider import CiderD
+from captionplan.metrics.scoring import choose_metrics
+from tests.samples import scores
 
 
 def sentences(shortest):
@@ -36,32 +35,17 @@ def test_scores_equal_pycocoevalcaps(corpus):
     }
     theirs["ROUGE-L"] = Rouge().compute_score(*given_to_them)[0]
     theirs["CIDEr-D"] = Cider().compute_score(*given_to_them)[0]
-    assert score(captions, references, METRICS) == pytest.approx(
-        {k: 100 * x for k, x in theirs.items()}, abs=1e-8
-    )
+    assert scores(captions, references) == pytest.approx({k: 100 * x for k, x in theirs.items()}, abs=1e-8)
 
 
 @given(corpora)
 def test_updating_in_pieces_changes_nothing(corpus):
-    pieces = [([caption.split()], [[r.split() for r in references]]) for caption, references in corpus]
-    for name, kind in METRICS.items():
-        metric = kind()
-        for piece in pieces:
-            metric.update(*piece)
-        found = {key: 100 * value.item() for key, value in metric.compute().items()}
-        assert found == pytest.approx(score(*zip(*corpus, strict=True), [name]))
-
-
-@pytest.mark.real_data
-def test_published_systems_get_their_known_scores(real_data):
-    references = defaultdict(list)
-    for entry in json.loads((real_data / "coco" / "captions_val2017.json").read_text())["annotations"]:
-        references[entry["image_id"]].append(entry["caption"])
-    folder = real_data / "coco" / "results"
-    for name, expected in json.loads((folder / "expected-scores.json").read_text()).items():
-        results = json.loads((folder / name).read_text())
-        found = score([r["caption"] for r in results], [references[r["image_id"]] for r in results], METRICS)
-        assert {key: found[key] for key in expected} == pytest.approx(expected, abs=0.02)
+    metric = CiderD()
+    for caption, references in corpus:
+        metric.update([caption.split()], [[r.split() for r in references]])
+    assert 100 * metric.compute()["CIDEr-D"].item() == pytest.approx(
+        scores(*zip(*corpus, strict=True))["CIDEr-D"]
+    )
 
 
 def test_metrics_are_chosen_by_their_usual_names():

@@ -8,10 +8,10 @@ import torch
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.ragged import Ragged
 from captionplan.data.record import Record
-from captionplan.metrics.scoring import METRICS, score
 from captionplan.pipeline.evaluate import evaluate
 from captionplan.pipeline.networks import Search
 from captionplan.pipeline.synth import synth
+from tests.samples import scores
 
 
 def test_the_record_and_the_results_file_agree(finished_run, dataset, tmp_path):
@@ -20,10 +20,7 @@ def test_the_record_and_the_results_file_agree(finished_run, dataset, tmp_path):
     results, tested = json.loads((tmp_path / "results.json").read_text()), dataset.images[-4:]
     assert [list(entry) for entry in results] == [["image_id", "caption"]] * 4
     assert [entry["image_id"] for entry in results] == [image.id for image in tested]
-    assert (
-        score([r["caption"] for r in results], [image.references for image in tested], METRICS)
-        == record.scores
-    )
+    assert scores([r["caption"] for r in results], [image.references for image in tested]) == record.scores
     assert (record.oracle, record.transfer, record.dataset) == (None, False, dataset.reference)
     assert [cost["stage"] for cost in record.models[0]["cost"]] == ["pointer", "captioner", "joint", "scst"]
 

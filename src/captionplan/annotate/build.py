@@ -10,6 +10,7 @@ from captionplan.annotate.coverage import measure_coverage
 from captionplan.annotate.lexicon import Lexicon, Relation
 from captionplan.annotate.mining import mine
 from captionplan.annotate.oracle import Step, oracle_plans
+from captionplan.annotate.tag_labels import Wanted
 from captionplan.annotate.trees import Tree, to_brackets
 from captionplan.data.dataset import CaptionedImage, Dataset
 from captionplan.data.features import FeatureFile
@@ -35,32 +36,38 @@ def write_dataset(
     min_count: int,
     synonyms: Iterable[Relation] = (),
     source: TreeSource | None = None,
+    tags: Wanted | None = None,
+    made_up: Sequence[str] = (),
 ) -> None:
-    lexicon = Lexicon(features.kind.objects, synonyms)
-    captions: list[list[str]] = []
-    plans: list[list[Step]] = []
-    for image in track(images, "Aligning captions", len(images)):
-        words = [list(map(sys.intern, tokenize(reference))) for reference in image.references]
-        captions += words
-        plans += oracle_plans(features.labels(image.row), words, lexicon)
-
+    words = [[list(map(sys.intern, tokenize(text))) for text in image.references] for image in images]
+    captions = [caption for own in words for caption in own]
     splits = [image.split for image in images for _ in image.references]
     training = [i for i, split in enumerate(splits) if split == "train"]
     vocabulary = _vocabulary([captions[i] for i in training], min_count)
-    ids = {word: i for i, word in enumerate(vocabulary.words)}
-    coverage = measure_coverage([captions[i] for i in training], [plans[i] for i in training])
     references = [reference for image in images for reference in image.references]
     parses, trees = _parse(source, references, captions) if source else (None, [])
+    if tags is not None:
+        from captionplan.annotate.tagging import tag  # only this needs torch
+
+        features = tag(folder, features, images, words, tags)
+
+    lexicon = Lexicon(features.kind.objects, synonyms)
+    plans: list[list[Step]] = []
+    for image, own in zip(track(images, "Aligning captions", len(images)), words, strict=True):
+        plans += oracle_plans(features.labels(image.row), own, lexicon)
+    ids = {word: i for i, word in enumerate(vocabulary.words)}
+    coverage = measure_coverage([captions[i] for i in training], [plans[i] for i in training])
     Dataset(
         folder=folder,
         features=features,
         vocabulary=vocabulary,
         images=images,
-        tokens=Ragged.of([[ids.setdefault(word, len(ids)) for word in words] for words in captions]),
+        tokens=Ragged.of([[ids.setdefault(word, len(ids)) for word in caption] for caption in captions]),
         plans=Ragged.of([[step.region for step in plan] for plan in plans]),
         mention_words=Ragged.of([[step.mention.end - 1 for step in plan] for plan in plans]),
         coverage=coverage if features.kind.labelled else None,
         parses=parses,
+        made_up=list(made_up),
     ).save(trees)
 
 

@@ -14,10 +14,10 @@ MAX_PHRASE_WORDS = 5  # in the inventory. A longer noun phrase is still merged
 
 # Before "of", these nouns name nothing by themselves, and as phrases they get joined to anything: "a group of
 # a fire". A measure becomes part of the next noun phrase, and a position part of the connector.
-_MEASURES = frozenset(
+MEASURES = frozenset(
     {"group", "bunch", "couple", "pair", "crowd", "lot", "lots", "body", "pile", "piece", "set"}
 )
-_POSITIONS = frozenset({"front", "top", "side", "edge", "middle", "back", "end", "bottom"})
+POSITIONS = frozenset({"front", "top", "side", "edge", "middle", "back", "end", "bottom"})
 # A constituent that ends in one of these is a parser's slip. The words go to the next connector.
 _NEVER_LAST = frozenset({"and", "or", "but", "while", "as", "a", "an", "the"})
 
@@ -78,8 +78,8 @@ class _Miner:
         taken = max([0, *(spans[-1].end for spans in self.parse if spans)])
         if self.measures.get(start, -1) >= taken:
             start = self.measures[start]
-        if "of" in self.words[end : end + 1] and (head := self.words[end - 1]) in _MEASURES | _POSITIONS:
-            if head in _MEASURES:
+        if "of" in self.words[end : end + 1] and (head := self.words[end - 1]) in MEASURES | POSITIONS:
+            if head in MEASURES:
                 self.measures[end + 1] = start
             return None
         self.parse.phrases.append(Span(start, end))

@@ -19,6 +19,11 @@ app = Typer(
 
 Data = Annotated[Path, Option(metavar="DIR", help="A dataset folder from `prepare` or `synth`.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+OutFeatures = Annotated[Path, Option(metavar="FILE", help="The features file to write.")]
+Metrics = Annotated[
+    str | None,
+    Option(metavar="A,B", help="BLEU, ROUGE-L and CIDEr-D by default. METEOR and SPICE need Java."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 Best = Annotated[
     int, Option(min=1, max=100, metavar="N", help="Up to this many different captions an image.")
@@ -62,7 +67,7 @@ def synth(
 @app.command()
 def extract(
     photos: Annotated[Path, Argument(metavar="PHOTOS", help="A folder of photos. Subfolders count.")],
-    out: Annotated[Path, Option(metavar="FILE", help="The features file to write.")],
+    out: OutFeatures,
     labels: Annotated[Path | None, Option(metavar="FILE", help="Objects to look for, one a line.")] = None,
     size: Annotated[int, Option(help="The detector's input: a multiple of 32, up to 768.")] = 384,
     regions: Annotated[int, Option(min=1, max=100, help="The most regions to keep a photo.")] = 20,
@@ -76,14 +81,47 @@ def extract(
     inspect(out)
 
 
+@app.command("import")
+def import_(
+    sources: Annotated[
+        list[Path], Argument(metavar="SOURCE...", help="TSV, YAML or hdf5 files, or folders.")
+    ],
+    out: OutFeatures,
+    objects: Annotated[Path | None, Option(metavar="VOCAB", help="The names of the object ids.")] = None,
+    attributes: Annotated[
+        Path | None, Option(metavar="VOCAB", help="The names of the attribute ids.")
+    ] = None,
+    skip_bad: Annotated[bool, Option("--skip-bad", help="Name damaged rows and go on.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Convert bottom-up, LXMERT, Oscar, VinVL, Meshed-Memory or .npz features."""
+    from captionplan.pipeline.import_features import import_features
+
+    import_features(sources, out, objects, attributes, skip_bad, overwrite)
+    inspect(out)
+
+
 @app.command()
 def prepare(
-    captions: Annotated[list[Path], Option(metavar="FILE...", help="Flickr token files.")],
-    features: Annotated[Path, Option(metavar="FILE", help="A features file from `extract`.")],
+    captions: Annotated[
+        list[Path], Option(metavar="FILE...", help="JSON, JSON lines, tables or token files.")
+    ],
+    features: Annotated[Path, Option(metavar="FILE", help="From `extract` or `import`.")],
     out: OutFolder,
-    train: Annotated[Path, Option(metavar="LIST", help="The training images, one name a line.")],
-    val: Annotated[Path, Option(metavar="LIST", help="The validation images.")],
-    test: Annotated[Path, Option(metavar="LIST", help="The test images.")],
+    train: Annotated[
+        Path | None, Option(metavar="LIST", help="The training images, one name a line.")
+    ] = None,
+    val: Annotated[Path | None, Option(metavar="LIST", help="The validation images.")] = None,
+    test: Annotated[Path | None, Option(metavar="LIST", help="The test images.")] = None,
+    seed: Annotated[int, Option(min=0, help="For making up a split that is not given.")] = 0,
+    tagger: Annotated[
+        bool | None,
+        Option(
+            "--tagger/--no-tagger",
+            help="Always, or never. By default it fills in missing labels.",
+            show_default=False,
+        ),
+    ] = None,
     more_captions: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
     min_count: Annotated[int, Option(min=1, help="Training uses that put a word in the vocabulary.")] = 5,
     synonyms: Annotated[Path | None, Option(metavar="FILE", help="More words that name labels.")] = None,
@@ -105,9 +143,10 @@ def prepare(
     from captionplan.pipeline.prepare import prepare
 
     # An option takes one value, so the other files of `--captions A B` arrive as arguments.
-    files, splits = [*captions, *(more_captions or [])], {"train": train, "val": val, "test": test}
+    files = [*captions, *(more_captions or [])]
+    splits = {name: path for name, path in (("train", train), ("val", val), ("test", test)) if path}
     parsing = ParsingOptions(parser, parser_model, download_parser, trees)
-    prepare(files, features, splits, out, min_count, synonyms, skip_missing, overwrite, parsing)
+    prepare(files, features, splits, out, min_count, synonyms, skip_missing, overwrite, parsing, tagger, seed)
     inspect(out)
 
 
@@ -155,7 +194,7 @@ def evaluate(
         str | None, Option("--stage", metavar="STAGE", help="By default the last finished.")
     ] = None,
     beam: Annotated[int | None, Option(min=1, max=100, help="By default the recipe's.")] = None,
-    metrics: Annotated[str | None, Option(metavar="A,B", help="Some of BLEU, ROUGE-L and CIDEr-D.")] = None,
+    metrics: Metrics = None,
     oracle: Annotated[
         str | None, Option(metavar="WHAT", help="HS-PLAN's `plans`, or CompCap's `phrases` or `order`.")
     ] = None,
@@ -173,6 +212,19 @@ def evaluate(
         show.as_json({key: value for key, value in vars(record).items() if key != "captions"})
     else:
         show.record(record)
+
+
+@app.command()
+def score(
+    references: Annotated[Path, Option(metavar="FILE", help="Any caption file, or a dataset folder.")],
+    results: Annotated[Path, Option(metavar="FILE", help="One caption an image, as in COCO's format.")],
+    metrics: Metrics = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score any system's captions."""
+    from captionplan.pipeline.score import score
+
+    (show.as_json if as_json else show.scored)(score(references, results, metrics))
 
 
 @app.command()

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from captionplan.data.record import Record
     from captionplan.pipeline.captioning import Captioned
     from captionplan.pipeline.composing import Composed
+    from captionplan.pipeline.score import Scored
 
 SAMPLES = 4
 PLAN_STEPS = 8  # a `full` plan lists every region
@@ -37,7 +38,8 @@ def summary(content: Mapping[str, Any], indent: str = "") -> None:
 
 def record(record: "Record") -> None:
     names = " + ".join(f"{model['recipe']['model']['name']} ({model['stage']})" for model in record.models)
-    print(f"{names} on {record.dataset['name']}, {record.split} split, {record.images} images")
+    split = _split(record.split, record.made_up_split)
+    print(f"{names} on {record.dataset['name']}, {split}, {record.images} images")
     if record.transfer:
         print("Transfer: the model was trained on another dataset.")
     if record.seen_images:
@@ -47,10 +49,11 @@ def record(record: "Record") -> None:
         print(f"Oracle: the {given} come from the references, so these scores are an upper bound.")
     if record.images_without_oracle:
         print(f"{record.images_without_oracle} of the images have no tree, and got no oracle.")
-    for name, value in record.scores.items():
-        print(f"  {name:<12}{value:6.1f}")
+    _scores(record)
     if record.bad_endings is not None:
         print(f"  {'bad endings':<12}{record.bad_endings:7.1%}")
+    if record.scorer:
+        print(f"Scorer: {record.scorer}")
     if record.diversity:
         print("Diversity:", ", ".join(_diversity(name, value) for name, value in record.diversity.items()))
     order = record.plan_order or {}
@@ -58,6 +61,25 @@ def record(record: "Record") -> None:
         if f"pointer_{key}" in order:
             pointer, confidence = order[f"pointer_{key}"], order[f"confidence_{key}"]
             print(f"{meaning}: pointer {pointer:.1%}, by confidence {confidence:.1%}")
+
+
+def scored(result: "Scored") -> None:
+    split = _split(result.split, result.made_up_split)
+    share = "" if result.images == result.reference_images else f" of {result.reference_images}"
+    print(f"{result.results} against {result.references}, {split}, {result.images}{share} images")
+    _scores(result)
+    print(f"Scorer: {result.scorer}")
+
+
+def _split(name: str | None, made_up: bool) -> str:
+    return "no stated split" if name is None else f"{'made-up ' if made_up else ''}{name} split"
+
+
+def _scores(result: "Record | Scored") -> None:
+    for name, value in result.scores.items():
+        print(f"  {name:<12}{value:6.1f}")
+    for name, reason in result.unavailable.items():
+        print(f"  {name:<12}unavailable: {reason}")
 
 
 def _diversity(name: str, value: float) -> str:

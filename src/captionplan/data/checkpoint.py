@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,9 +11,12 @@ from torch import Tensor
 
 from captionplan.data.batch import Scaling
 from captionplan.data.dataset import Dataset
+from captionplan.data.features import FeatureFile
 from captionplan.data.image import FeatureKind
 from captionplan.data.inventory import Inventory
 from captionplan.data.storage import Format, written_whole
+from captionplan.data.tagger import Tagger
+from captionplan.data.tags import RetaggedFeatures
 from captionplan.data.vocabulary import Vocabulary
 from captionplan.errors import InputError, some
 
@@ -35,6 +38,7 @@ class Checkpoint:
     weights: dict[str, Tensor]
     validation: dict[str, float]  # the metrics of these weights, and their epoch
     cost: list[dict[str, Any]]  # one entry for this stage and for each before it
+    tagger: Tagger | None = None  # which gave `kind` its labels
 
     def save(self, path: Path) -> None:
         plain = {
@@ -42,6 +46,7 @@ class Checkpoint:
             "inventory": self.inventory and asdict(self.inventory),
             "kind": asdict(self.kind),
             "scaling": self.scaling and self.scaling._asdict(),
+            "tagger": self.tagger and _plain_tagger(self.tagger),
         }
         with written_whole(path) as temporary, temporary.open("wb") as file:
             torch.save(FORMAT.stamp() | vars(self) | plain, file)
@@ -68,6 +73,7 @@ class Checkpoint:
             "inventory": stored["inventory"] and Inventory(**stored["inventory"]),
             "kind": FeatureKind(**stored["kind"]),
             "scaling": stored["scaling"] and Scaling(**stored["scaling"]),
+            "tagger": stored.get("tagger") and _tagger(**stored["tagger"]),
         }
         return cls(**stored | typed)
 
@@ -80,12 +86,25 @@ class Checkpoint:
         rows = set(self.seen.get(dataset.features.fingerprint, torch.empty(0)).tolist())
         return {image for image in images if dataset.images[image].row in rows}
 
-    def check_features(self, dataset: Dataset) -> None:
-        if dataset.features.kind != self.kind:
+    def view(self, dataset: Dataset) -> Dataset:
+        """The dataset under the labels that this model knows. Another kind of features is refused."""
+        features = dataset.features
+        ours = self.tagger.reads if self.tagger else self.kind
+        theirs = features.tagger.reads if features.tagger else features.kind
+        if ours != theirs:
             raise InputError(
-                f"The checkpoint reads features from {self.kind}, but {dataset.folder} has features from "
-                f"{dataset.features.kind}. Make the features in the same way, or train a model on these."
+                f"The checkpoint reads features from {ours}, but {dataset.folder} has features from "
+                f"{theirs}. Make the features in the same way, or train a model on these."
             )
+        if self.labels_alike(features):
+            return dataset
+        path = features.path
+        return replace(
+            dataset, features=RetaggedFeatures(path, self.tagger) if self.tagger else FeatureFile(path)
+        )
+
+    def labels_alike(self, other: "FeatureFile | Checkpoint") -> bool:
+        return (self.tagger and self.tagger.fingerprint) == (other.tagger and other.tagger.fingerprint)
 
     def check_vocabulary(self, dataset: Dataset) -> None:
         ours, theirs = self.vocabulary, dataset.vocabulary
@@ -99,3 +118,11 @@ class Checkpoint:
                 f"has another ({theirs}): {difference}. "
                 "Give --data the dataset that it was trained on, or train from the start without --init."
             )
+
+
+def _plain_tagger(tagger: Tagger) -> dict[str, Any]:
+    return asdict(tagger) | {"weights": {name: torch.tensor(array) for name, array in tagger.weights.items()}}
+
+
+def _tagger(reads: dict[str, Any], weights: dict[str, Tensor], **names: list[str]) -> Tagger:
+    return Tagger(FeatureKind(**reads), weights={name: w.numpy() for name, w in weights.items()}, **names)

@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,7 @@ from captionplan.data.image import ImageFeatures
 from captionplan.data.parses import Parses
 from captionplan.data.ragged import Ragged
 from captionplan.data.storage import Format, fingerprint, written_whole
+from captionplan.data.tags import TaggedFeatures
 from captionplan.data.vocabulary import Vocabulary
 from captionplan.errors import InputError
 
@@ -64,6 +65,7 @@ class Dataset:
     mention_words: Ragged  # where in the caption each of those is mentioned
     coverage: Coverage | None  # None where the features have no labels
     parses: Parses | None = None
+    made_up: list[str] = field(default_factory=list)  # the splits that `prepare` drew itself
     fingerprint: str = ""  # of all but the parses, so that adding trees disturbs no other model's runs
 
     @property
@@ -113,7 +115,8 @@ class Dataset:
         """`trees` are each caption's brackets. They are kept for the record, and never loaded."""
         images = [vars(image) for image in self.images]
         content = [self.features.fingerprint, self.vocabulary.words, images, self.plans.values.tolist()]
-        identity = fingerprint(content)
+        tags = self.features.tags.name if isinstance(self.features, TaggedFeatures) else None
+        identity = fingerprint(content + ([self.features.tagger.fingerprint] if self.features.tagger else []))
         ragged = {name: getattr(self, name) for name in _RAGGED}
         ragged |= {name: getattr(self.parses, name) for name in _PARSED if self.parses}
         arrays: dict[str, Any] = {
@@ -128,13 +131,17 @@ class Dataset:
         pointer = Path(os.path.relpath(self.features.path.resolve(), self.folder.resolve())).as_posix()
         manifest = {
             "fingerprint": identity,
-            "features": {"path": pointer, "fingerprint": self.features.fingerprint},
+            "features": {"path": pointer, "fingerprint": self.features.fingerprint, "tags": tags},
+            "made_up": self.made_up,
             "coverage": self.coverage and asdict(self.coverage),
             "vocabulary": self.vocabulary.words,
         }
         with written_whole(self.folder / ARRAYS) as temporary, temporary.open("wb") as file:
             np.savez(file, fingerprint=identity, **arrays)
         FORMAT.write_json(self.folder / MANIFEST, manifest)
+        for stale in self.folder.glob(f"tags-{'[0-9a-f]' * 16}.h5"):
+            if stale.name != tags:
+                stale.unlink()
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -164,6 +171,7 @@ class Dataset:
             images=images,
             coverage=manifest["coverage"] and Coverage(**manifest["coverage"]),
             parses=parses,
+            made_up=manifest.get("made_up", []),
             fingerprint=manifest["fingerprint"],
             **ragged,
         )
@@ -173,13 +181,13 @@ def _ragged(arrays: Any, name: str) -> Ragged:
     return Ragged(arrays[f"{name}_values"], arrays[f"{name}_offsets"])
 
 
-def _features(folder: Path, path: str, fingerprint: str) -> FeatureFile:
+def _features(folder: Path, path: str, fingerprint: str, tags: str | None = None) -> FeatureFile:
     location = (folder / path).resolve()
     if not location.is_file():
         raise InputError(
             f"{folder} expects its features at {location}. Put them there, or correct the path in {MANIFEST}."
         )
-    features = FeatureFile(location)
+    features = TaggedFeatures(location, folder / tags) if tags else FeatureFile(location)
     if features.fingerprint != fingerprint:
         raise InputError(f"{location} has changed since {folder} was made. Run `captionplan prepare` again.")
     return features

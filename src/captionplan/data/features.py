@@ -3,10 +3,10 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from captionplan.data.image import FeatureKind, ImageFeatures, RegionLabels
 from captionplan.data.storage import Format, written_whole
+from captionplan.data.tagger import Tagger
 from captionplan.errors import InputError
 
 FORMAT = Format("features", 1)
@@ -30,7 +31,8 @@ PER_REGION = {
 }
 COLUMNS = PER_IMAGE | PER_REGION
 
-IMAGES_A_WRITE = 64
+IMAGES_A_WRITE, BYTES_A_WRITE = 64, 2**25
+IMAGES_A_SAMPLE, VALUES_A_SAMPLE = 1000, 2**24
 ROWS_A_CHUNK = 256
 
 
@@ -45,9 +47,8 @@ def write_features(path: Path, kind: FeatureKind, images: Iterable[ImageFeatures
     ids: list[str] = []
     counts = [0]
     digest = hashlib.sha256()
-    stream = map(as_stored, images)
     with written_whole(path) as temporary, h5py.File(temporary, "w") as file:
-        while block := list(islice(stream, IMAGES_A_WRITE)):
+        for block in _blocks(images):
             ids += [image.id for image in block]
             counts += [len(image.features) for image in block]
             for name in COLUMNS:
@@ -60,6 +61,23 @@ def write_features(path: Path, kind: FeatureKind, images: Iterable[ImageFeatures
         file["ids"] = np.array(ids, dtype=h5py.string_dtype())
         file["offsets"] = np.cumsum(counts)
         file.attrs.update(FORMAT.stamp(), kind=description, fingerprint=digest.hexdigest()[:16])
+
+
+def _blocks(images: Iterable[ImageFeatures]) -> Iterator[list[ImageFeatures]]:
+    block: list[ImageFeatures] = []
+    for image in map(as_stored, images):
+        block.append(image)
+        if len(block) == IMAGES_A_WRITE or sum(each.features.nbytes for each in block) > BYTES_A_WRITE:
+            yield block
+            block = []
+    if block:
+        yield block
+
+
+def open_columns(path: Path, group: str = "/") -> dict[str, h5py.Dataset]:
+    # With no chunk cache HDF5 reads the rows asked for, not the whole chunk around them.
+    stored = h5py.File(path, rdcc_nbytes=0)[group]
+    return {name: stored[name] for name in COLUMNS if name in stored}
 
 
 def _append(file: h5py.File, name: str, rows: np.ndarray) -> None:
@@ -76,20 +94,22 @@ def _append(file: h5py.File, name: str, rows: np.ndarray) -> None:
 class FeatureFile:
     """Reads one image at a time. It can be sent to loader workers: each process opens its own handle."""
 
+    tagger: Tagger | None = None  # where labels are not the file's own
+
     def __init__(self, path: Path) -> None:
         self.path = path
         if not path.is_file():
-            raise InputError(f"There is no features file at {path}. `captionplan extract` makes one.")
+            raise InputError(f"There is no features file at {path}. `extract` or `import` makes one.")
         try:
             with h5py.File(path) as file:
-                FORMAT.check(dict(file.attrs), path)
+                FORMAT.check(dict(file.attrs), path, "`captionplan import` converts other tools' features.")
                 self.kind = FeatureKind(**json.loads(file.attrs["kind"]))
                 self.fingerprint: str = file.attrs["fingerprint"]
                 self.ids: list[str] = file["ids"].asstr()[:].tolist()
                 self.offsets: np.ndarray = file["offsets"][:]
         except OSError as error:
             raise InputError(
-                f"{path} is not a whole HDF5 file. Copy it again, or make it with `captionplan extract`."
+                f"{path} is not a whole HDF5 file. Copy it again, or make it with `extract` or `import`."
             ) from error
         self._opened: tuple[int, dict[str, h5py.Dataset]] | None = None
 
@@ -103,25 +123,38 @@ class FeatureFile:
     def labels(self, row: int) -> RegionLabels:
         return RegionLabels(**self._regions(row, ("boxes", "object_ids", "object_scores")))
 
+    def vectors(self, row: int) -> np.ndarray:
+        return self.column("features")[self.span(row)]
+
+    def span(self, row: int) -> slice:
+        return slice(int(self.offsets[row]), int(self.offsets[row + 1]))
+
+    def sample(self, rows: Sequence[int]) -> list[ImageFeatures]:
+        """Evenly spaced images among `rows`, few enough to hold in memory."""
+        fit = VALUES_A_SAMPLE * len(self) // (int(self.offsets[-1]) * self.kind.width)
+        return [self[row] for row in rows[:: -(-len(rows) // min(IMAGES_A_SAMPLE, max(fit, 1)))]]
+
     @cached_property
     def top_label_counts(self) -> dict[str, int]:
         """How many regions have each object as their best label, the commonest first."""
         if not self.kind.labelled:
             return {}
         best = self.column("object_ids")[:, 0]
-        counts = np.bincount(best[best >= 0])
-        return {self.kind.objects[i]: int(counts[i]) for i in np.argsort(-counts, kind="stable") if counts[i]}
+        counts: Counter[str] = Counter()
+        for label, count in enumerate(np.bincount(best[best >= 0]).tolist()):
+            counts[self.kind.object_name(label)] += count
+        return dict((+counts).most_common())
 
     def column(self, name: str) -> h5py.Dataset:
         if self._opened is None or self._opened[0] != os.getpid():
-            # With no chunk cache HDF5 reads the rows asked for, not the whole chunk around them.
-            file = h5py.File(self.path, rdcc_nbytes=0)
-            self._opened = os.getpid(), {column: file[column] for column in COLUMNS}
+            self._opened = os.getpid(), self._open()
         return self._opened[1][name]
 
+    def _open(self) -> dict[str, h5py.Dataset]:
+        return open_columns(self.path)
+
     def _regions(self, row: int, names: Iterable[str]) -> dict[str, np.ndarray]:
-        span = slice(int(self.offsets[row]), int(self.offsets[row + 1]))
-        return {name: self.column(name)[span] for name in names}
+        return {name: self.column(name)[self.span(row)] for name in names}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": None}

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from captionplan.errors import InputError, some
 
@@ -11,7 +12,22 @@ PHOTO_SUFFIXES = (
     ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif", ".tif", ".tiff",
 )  # fmt: skip
 
-_NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
+_NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)(?:\.0)?")
+
+_Table = dict[tuple[object, ...], list[int]]
+
+
+def is_file_name(text: str) -> bool:
+    return text.lower().endswith(PHOTO_SUFFIXES)
+
+
+def names_a_photo(line: str) -> bool:
+    return any(suffix in line.lower() for suffix in PHOTO_SUFFIXES)
+
+
+def bare(image_id: str) -> str:
+    """What an id has in common with all its other spellings."""
+    return _split(image_id)[1][-1]
 
 
 def _split(image_id: str) -> tuple[list[str], tuple[str, str, str]]:
@@ -32,22 +48,26 @@ class IdIndex:
     def __init__(self, ids: Sequence[str]) -> None:
         self.ids = ids
         self._exact = {image_id: row for row, image_id in enumerate(ids)}
-        self._whole: dict[tuple[object, ...], list[int]] = defaultdict(list)
-        self._tails: dict[tuple[object, ...], list[int]] = defaultdict(list)  # with outer folders left out
-        for row, image_id in enumerate(ids):
+
+    @cached_property
+    def _tables(self) -> tuple[_Table, _Table]:
+        """Rows by each spelling with all of its folders, and with outer folders left out."""
+        whole, tails = defaultdict(list), defaultdict(list)
+        for row, image_id in enumerate(self.ids):
             folders, spellings = _split(image_id)
             for spelling in enumerate(spellings):
-                self._whole[*spelling, *folders].append(row)
+                whole[*spelling, *folders].append(row)
                 for start in range(1, len(folders) + 1):
-                    self._tails[*spelling, *folders[start:]].append(row)
+                    tails[*spelling, *folders[start:]].append(row)
+        return whole, tails
 
     def find(self, image_id: str) -> int | None:
         if image_id in self._exact:
             return self._exact[image_id]
-        folders, spellings = _split(image_id)
+        (folders, spellings), (whole, tails) = _split(image_id), self._tables
         for spelling in enumerate(spellings):
-            fits = [self._whole.get((*spelling, *folders[start:])) for start in range(len(folders) + 1)]
-            fits.insert(1, self._tails.get((*spelling, *folders)))
+            fits = [whole.get((*spelling, *folders[start:])) for start in range(len(folders) + 1)]
+            fits.insert(1, tails.get((*spelling, *folders)))
             if rows := next(filter(None, fits), None):
                 if len(rows) > 1:
                     rivals = some([self.ids[row] for row in rows])
@@ -56,3 +76,24 @@ class IdIndex:
                     )
                 return rows[0]
         return None
+
+
+def match(wanted: Sequence[Sequence[str]], offered: Sequence[Sequence[str]]) -> list[int | None]:
+    """The row among `offered` of each of `wanted`. A side may have two namings, such as ids and file names.
+
+    One pair of namings serves for all images, so that id 7 is never taken for a photo that is called 7.jpg.
+    """
+    pairs = [(ours, theirs) for ours in wanted for theirs in offered]
+    pairs.sort(key=lambda pair: is_file_name(pair[0][0]) != is_file_name(pair[1][0]))
+    attempts: list[list[int | None]] = []
+    for ours, theirs in pairs:
+        try:
+            attempts.append(list(map(IdIndex(theirs).find, ours)))
+        except InputError:
+            if (ours, theirs) == pairs[0]:
+                raise
+        if None not in attempts[-1]:
+            break
+    # A running number matches by chance, so the like-spelled pair wins if it finds a fair share.
+    found = [len(rows) - rows.count(None) for rows in attempts]
+    return attempts[0 if found[0] > max(found) / 2 else found.index(max(found))]

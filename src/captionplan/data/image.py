@@ -27,6 +27,10 @@ class FeatureKind:
     def labelled(self) -> bool:
         return bool(self.objects)
 
+    def object_name(self, label: int) -> str:
+        """The first of a label's synonyms, which Visual Genome lists between commas."""
+        return "?" if label == NO_LABEL else self.objects[label].partition(",")[0]
+
     def __str__(self) -> str:
         settings = ", ".join(f"{key} {value}" for key, value in self.source.items() if key != "name")
         labels = f"{len(self.objects)} object labels, list {fingerprint([self.objects, self.attributes])[:6]}"
@@ -39,10 +43,10 @@ class ImageFeatures:
     """Label ids index the kind's lists, best first, with NO_LABEL where a region has fewer than K."""
 
     id: str
-    size: np.ndarray  # [2] width and height in pixels
+    size: np.ndarray  # [2] width and height in pixels, or zeros if unknown
     global_feature: np.ndarray  # [G]
     features: np.ndarray  # [N, W]
-    boxes: np.ndarray  # [N, 4] x1, y1, x2, y2 as fractions of the image
+    boxes: np.ndarray  # [N, 4] x1, y1, x2, y2 as fractions of the image, or zeros if unknown
     object_ids: np.ndarray  # [N, K]
     object_scores: np.ndarray  # [N, K]
     attribute_ids: np.ndarray  # [N, K']

@@ -1,6 +1,6 @@
 """A result record: one model's scores on one split, and all it takes to trace them. See docs/formats.md."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,6 +28,8 @@ class Record:
     commit: str | None
     cost: dict[str, Any]  # of the evaluation
     captions: list[dict[str, Any]]  # image_id, caption, and the plan's labels or the phrases and tree
+    made_up_split: bool = False  # whether `prepare` drew the split, so that no paper has used it
+    unavailable: dict[str, str] = field(default_factory=dict)  # metrics that could not run, with the reason
 
     def save(self, path: Path) -> None:
         FORMAT.write_json(path, asdict(self))

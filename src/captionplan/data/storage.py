@@ -20,9 +20,9 @@ class Format:
     def stamp(self) -> dict[str, Any]:
         return {"format": f"captionplan-{self.name}", "version": self.version}
 
-    def check(self, header: object, path: Path) -> None:
+    def check(self, header: object, path: Path, remedy: str = "") -> None:
         if not isinstance(header, Mapping) or header.get("format") != self.stamp()["format"]:
-            raise InputError(f"{path} is not a captionplan {self.name} file.")
+            raise InputError(f"{path} is not a captionplan {self.name} file. {remedy}".strip())
         if header.get("version") != self.version:
             raise InputError(
                 f"{path} has format version {header.get('version')}, and this captionplan reads "

@@ -22,13 +22,13 @@ def trimmed(line: str) -> str:
     return line.strip().strip(",;\t ")
 
 
-def lines(path: Path) -> Iterator[tuple[int, str]]:
+def lines(path: Path, limit: int = MAX_LINE) -> Iterator[tuple[int, str]]:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), start=1):
-                if len(line) > MAX_LINE:
+            for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), start=1):
+                if len(line) > limit:
                     raise InputError(
-                        f"{path}, line {number}: over {MAX_LINE:,} characters. Is it the right file?"
+                        f"{path}, line {number}: over {limit:,} characters. Is it the right file?"
                     )
                 if "\0" in line:
                     raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
@@ -43,7 +43,13 @@ def note_title(path: Path, number: int, line: str) -> None:
 
 def unquoted(cell: str) -> str:
     """A cell without the quotation marks that a spreadsheet puts around it."""
-    inner = cell[1:-1]
-    if len(cell) >= 2 and cell[0] == cell[-1] == '"' and '"' not in inner.replace('""', ""):
-        return inner.replace('""', '"').strip()
+    if len(cell) >= 2 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', ""):
+        return cell[1:-1].replace('""', '"').strip()
     return cell
+
+
+def whole_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error

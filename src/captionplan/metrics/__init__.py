@@ -1,1 +1,1 @@
-"""Scores, as torchmetrics classes."""
+"""Scores. Those of captions need only numpy, and those that training accumulates are torchmetrics classes."""

@@ -16,11 +16,14 @@ class NGrams(NamedTuple):
     code: np.ndarray  # a 62-bit hash, with n - 1 in the two bits below it
 
 
-def ngrams(sentences: Ragged) -> NGrams:
+def ngrams(sentences: Ragged, seeds: np.ndarray | None = None) -> NGrams:
+    """Equal n-grams get equal codes, unless their sentences have different `seeds`."""
     words = sentences.values.astype(np.uint64)
     sentence = np.repeat(np.arange(len(sentences), dtype=np.int32), sentences.lengths)
     room = sentences.offsets[1:][sentence] - np.arange(len(words))  # words from here to the sentence's end
     hashed = np.full(len(words), 0x9E3779B97F4A7C15, np.uint64)
+    if seeds is not None:
+        hashed = _scramble(hashed + seeds.astype(np.uint64)[sentence])
     owners, codes = [], []
     for order in range(ORDERS):
         hashed = _scramble(hashed + np.roll(words, -order))

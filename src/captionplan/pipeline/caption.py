@@ -26,7 +26,7 @@ def caption_stored(
     model, dataset = Trained.load(run, search=search), Dataset.load(data)
     model.check_writes()
     caption = captioner([model], search.best, steering)
-    model.checkpoint.check_features(dataset)
+    dataset = model.checkpoint.view(dataset)
     chosen = dataset.find(image_ids)
     found = _in_batches(caption, [dataset.stored(image) for image in chosen])
     return [result for results in with_dataset_ids(found, dataset, chosen) for result in results]
@@ -49,13 +49,16 @@ def caption_photos(
 
     from captionplan.ingest.detector import SOURCE, Detector  # transformers is slow to import
 
-    kind = model.checkpoint.kind
+    tagger = model.checkpoint.tagger
+    kind = tagger.reads if tagger else model.checkpoint.kind
     if kind.source["name"] != SOURCE:
         raise InputError(
             f"{model.path} was trained on features from {kind}, so it cannot read photos. "
             "Caption a stored image with --data and --image, or train on features from `captionplan extract`."
         )
     images = list(track(Detector.for_kind(kind).read(photos), "Detecting", len(photos)))
+    if tagger:
+        images = list(map(tagger.label, images))
     return [result for results in _in_batches(caption, images) for result in results]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from captionplan.data.batch import NO_REGION, Plans
-from captionplan.data.image import NO_LABEL, FeatureKind, ImageFeatures
+from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.decoding.beam import best_captions
 from captionplan.decoding.ensemble import Ensemble
 from captionplan.models.hsplan.network import as_planner
@@ -16,7 +16,7 @@ from captionplan.pipeline.networks import Trained
 @dataclass(frozen=True)
 class PlannedRegion:
     label: str  # the detector's best
-    box: list[float]  # x1, y1, x2, y2 in pixels of the upright photo
+    box: list[float] | None  # x1, y1, x2, y2 in pixels, or as fractions if the image's size is unknown
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,6 @@ def write_captions(
 
 
 def describe_region(image: ImageFeatures, region: int, kind: FeatureKind) -> PlannedRegion:
-    best = image.object_ids[region, 0]
-    box = image.boxes[region] * [*image.size, *image.size]
-    return PlannedRegion("?" if best == NO_LABEL else kind.objects[best], [round(x, 1) for x in box.tolist()])
+    label, box = kind.object_name(image.object_ids[region, 0]), image.boxes[region].astype(float)
+    box = (box * [*image.size, *image.size]).round(1) if image.size.all() else box.round(4)
+    return PlannedRegion(label, box.tolist() if box.any() else None)

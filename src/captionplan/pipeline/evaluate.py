@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,16 @@ from captionplan.errors import InputError
 from captionplan.metrics.diversity import diversity
 from captionplan.metrics.endings import BadEndings
 from captionplan.metrics.plan_order import PlanOrder
-from captionplan.metrics.scoring import SCORER, choose_metrics, score
+from captionplan.metrics.scoring import Scorer, choose_metrics
 from captionplan.models.hsplan.network import as_planner
 from captionplan.pipeline import provenance
 from captionplan.pipeline.captioning import Captioned
 from captionplan.pipeline.composing import Composed
 from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
+from captionplan.pipeline.outputs import check_results_out
 from captionplan.pipeline.recipe import SEARCH_SECTIONS
 from captionplan.pipeline.record_names import record_name
-from captionplan.pipeline.run_folder import records_folder
+from captionplan.pipeline.run_folder import CAPTIONS, records_folder
 from captionplan.pipeline.split_captions import Results, caption_split, check_oracle, images_without_trees
 from captionplan.progress import say
 
@@ -44,22 +46,25 @@ def evaluate(
     if split not in SPLITS:
         raise InputError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
     if out is not None:
-        _check_out(out)
+        check_results_out(out)
     dataset, models = Dataset.load(data), [Trained.load(run, stage, search) for run in runs]
     first, images = models[0], dataset.split(split)
     writes = bool(first.checkpoint.stage != "pointer" or out or oracle or models[1:])
     _check(models, dataset, writes)
+    dataset = first.checkpoint.view(dataset)
     for model in models:
         oracle = oracle and check_oracle(oracle, model)
     if oracle == "order" and search.best > 1:
         raise InputError("`--oracle order` gives one caption an image. Leave out --best.")
     reads_trees = bool(oracle and first.composes)
     without_oracle = images_without_trees(dataset, split) if reads_trees else 0
+    scorer = Scorer(chosen if writes else [])
 
     results = caption_split(models, dataset, images, oracle or None, search.best) if writes else []
     captions = list(map(_entry, results))
+    plain = [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions]
     if out is not None:
-        write_json(out, [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions])
+        write_json(out, plain)
         if oracle:
             say(f"{out} holds oracle captions, and its format has no place to say so.")
     texts = [entry["caption"] for entry in captions]
@@ -71,46 +76,41 @@ def evaluate(
         images_without_oracle=without_oracle,
         transfer=any(model.checkpoint.dataset["fingerprint"] != dataset.fingerprint for model in models),
         seen_images=len(set().union(*(model.checkpoint.has_seen(dataset, images) for model in models))),
-        scores=score(texts, [dataset.images[i].references for i in images], chosen) if writes else {},
-        scorer=SCORER,
+        scores={},
+        scorer="",
         bad_endings=_bad_endings(texts) if writes else None,
         diversity=_diversity(results, first, dataset) if writes else None,
         plan_order=None if oracle or models[1:] else _plan_order(first, dataset, images),
         search=_search(first.recipe.plain(), search.best),
         models=[_describe(model) for model in models],
         commit=provenance.commit(),
-        cost=provenance.cost(time.monotonic() - started),
+        cost={},
         captions=captions,
+        made_up_split=bool(dataset.made_up) if split == "train" else split in dataset.made_up,
     )
     path = records_folder(first.path) / record_name(record, first, chosen)
+    if writes:
+        write_json(path.parent.with_name(CAPTIONS) / path.name, plain)
+        record = replace(record, **vars(scorer(texts, [dataset.images[i].references for i in images])))
+    record = replace(record, cost=provenance.cost(time.monotonic() - started))
     record.save(path)
     say(f"The record is in {path}")
     return record
 
 
-def _check_out(out: Path) -> None:
-    """Earlier results may be replaced, and nothing else."""
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out a file name, such as {out / 'results.json'}.")
-    if out.is_file():
-        with out.open("rb") as file:
-            if (
-                not b"".join(file.read(100).split()).startswith((b'[{"image_id"', b'[{"caption"'))
-                and file.tell()
-            ):
-                raise InputError(f"{out} exists and is not a results file. Choose another --out.")
-    elif not next(parent for parent in out.resolve().parents if parent.exists()).is_dir():
-        raise InputError(f"{out} is inside a file, not a folder. Choose another --out.")
-
-
 def _check(models: Sequence[Trained], dataset: Dataset, writes: bool) -> None:
     first = models[0]
     for model in models:
-        model.checkpoint.check_features(dataset)
+        model.checkpoint.view(dataset)
         if writes:
             model.check_writes()
         if model.composes and models[1:]:
             raise InputError(f"{model.path} is CompCap, which has no ensemble. Evaluate it alone.")
+        if not model.checkpoint.labels_alike(first.checkpoint):
+            raise InputError(
+                f"{first.path} and {model.path} label regions with different taggers. "
+                "Train an ensemble's members on one dataset."
+            )
         if model.checkpoint.vocabulary.words != first.checkpoint.vocabulary.words:
             raise InputError(
                 f"{first.path} has one vocabulary ({first.checkpoint.vocabulary}) and {model.path} another "

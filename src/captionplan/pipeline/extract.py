@@ -19,6 +19,7 @@ from captionplan.errors import InputError
 from captionplan.ingest.detector import Detector, DetectorSettings
 from captionplan.ingest.labels import ATTRIBUTES, OBJECTS, read_labels
 from captionplan.ingest.photos import READING_THREADS, find_photos, read_photo
+from captionplan.pipeline.outputs import check_features_out
 from captionplan.progress import say, track
 
 FAULTS_SHOWN = 20
@@ -32,10 +33,7 @@ def extract(
     skip_bad: bool = False,
     overwrite: bool = False,
 ) -> None:
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out a file name, such as {out / 'features.h5'}.")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} already exists. Choose another --out, or add --overwrite.")
+    check_features_out(out, overwrite)
     photos = find_photos(folder)
     objects, attributes = read_labels(labels or OBJECTS), read_labels(ATTRIBUTES)
     detector = Detector(settings, objects, attributes)

@@ -39,20 +39,22 @@ def _features(features: FeatureFile) -> dict[str, Any]:
         "images": len(features),
         "regions": int(features.offsets[-1]),
         "width": features.kind.width,
-        "labelled": features.kind.labelled,
+        "labelled": bool(features.top_label_counts),
         "top_labels": dict(islice(features.top_label_counts.items(), LABELS_LISTED)),
         "source": features.kind.source,
     }
 
 
 def _dataset(dataset: Dataset) -> dict[str, Any]:
-    rows = [image.row for image in dataset.images]
+    rows, tagger = [image.row for image in dataset.images], dataset.features.tagger
     return _features(dataset.features) | {
         "images": len(rows),
         "regions": int(np.diff(dataset.features.offsets)[rows].sum()),
         "captions": len(dataset.tokens),
         "vocabulary": len(dataset.vocabulary),
         "splits": {split: len(dataset.split(split)) for split in SPLITS},
+        "made_up_splits": dataset.made_up,
+        "tagger": tagger and {"objects": len(tagger.objects), "attributes": len(tagger.attributes)},
         "coverage": dataset.coverage and asdict(dataset.coverage),
         "trees": _trees(dataset),
         "fingerprint": dataset.fingerprint,
@@ -76,7 +78,7 @@ def _trees(dataset: Dataset) -> dict[str, Any] | None:
 
 
 def _plans(dataset: Dataset, count: int) -> list[dict[str, Any]]:
-    rng, names = np.random.default_rng(0), dataset.features.kind.objects
+    rng, name = np.random.default_rng(0), dataset.features.kind.object_name
     shown = []
     for index in rng.permutation(dataset.split("train"))[:count].tolist():
         image = dataset.images[index]
@@ -84,7 +86,7 @@ def _plans(dataset: Dataset, count: int) -> list[dict[str, Any]]:
         caption, labels = dataset.captions_of(index)[which], dataset.features.labels(image.row)
         words = tokenize(image.references[which])
         steps = [
-            {"word": words[word], "region": int(region), "label": names[labels.object_ids[region, 0]]}
+            {"word": words[word], "region": int(region), "label": name(labels.object_ids[region, 0])}
             for region, word in zip(dataset.plans[caption], dataset.mention_words[caption], strict=True)
         ]
         shown.append({"image": image.id, "caption": image.references[which], "plan": steps})

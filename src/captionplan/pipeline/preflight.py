@@ -79,7 +79,6 @@ def choose_inventory(recipe: Recipe, dataset: Dataset, start: Checkpoint | None)
 
 
 def check_start(start: Checkpoint, recipe: Recipe, dataset: Dataset) -> None:
-    start.check_features(dataset)
     start.check_vocabulary(dataset)
     if (name := start.recipe["model"]["name"]) != recipe.model["name"]:
         raise InputError(

@@ -5,14 +5,20 @@ from pathlib import Path
 
 from captionplan.annotate.build import write_dataset
 from captionplan.annotate.lexicon import parse_relations
-from captionplan.data.dataset import HOW_TO_PARSE, MANIFEST, CaptionedImage
+from captionplan.annotate.tag_labels import Wanted
+from captionplan.data.dataset import HOW_TO_PARSE, MANIFEST, SPLITS, CaptionedImage
 from captionplan.data.features import FeatureFile
-from captionplan.data.ids import IdIndex
-from captionplan.errors import InputError, some
-from captionplan.ingest.flickr import read_split_list, read_token_file
+from captionplan.data.ids import match
+from captionplan.errors import InputError
+from captionplan.ingest.captions.gather import Described, gather, namings
+from captionplan.ingest.labels import ATTRIBUTES, OBJECTS, read_labels
 from captionplan.ingest.text import numbered_lines
+from captionplan.pipeline.outputs import check_free
 from captionplan.pipeline.parsing import ParsingOptions, tree_source
+from captionplan.pipeline.splits import assign_splits, make_up, report_missing
 from captionplan.progress import say
+
+LABELLED_ENOUGH = 0.5  # the share of regions with a label, below which the tagger names them all
 
 
 def prepare(
@@ -25,75 +31,63 @@ def prepare(
     skip_missing: bool = False,
     overwrite: bool = False,
     parsing: ParsingOptions = ParsingOptions(),  # noqa: B008
+    tagger: bool | None = None,
+    seed: int = 0,
 ) -> None:
+    """`tagger` is True to replace the features' labels, False for no tagger, and None to fill their gaps."""
     check_free(out, [MANIFEST], overwrite)
     features = FeatureFile(features_file)
     relations = list(parse_relations(synonyms, numbered_lines(synonyms))) if synonyms else []
-    captions: dict[str, list[str]] = {}
-    for path in dict.fromkeys(caption_files):
-        for image_id, texts in read_token_file(path).items():
-            captions.setdefault(image_id, []).extend(texts)
+    described = assign_splits(gather(caption_files), split_lists, skip_missing)
+    given = {image.split for image in described}
+    images = _join(described, features, skip_missing)
+    for split in SPLITS:
+        if split in given and not any(image.split == split for image in images):
+            raise InputError(f"No {split} image has both captions and features. Check that the names agree.")
+    made_up = [split for split in ("test", "val") if split not in given]
+    images = make_up(images, made_up, seed)
+    if made_up:
+        say(f"No {' or '.join(made_up)} split was given, so one is made up, and its scores will say so.")
 
-    splits = _read_splits(split_lists, list(captions), skip_missing)
-    if len(splits) < len(captions):
-        say(f"Left out {len(captions) - len(splits)} captioned images that are in no split.")
-    images = _join(splits, captions, features, skip_missing)
-    for split, path in split_lists.items():
-        if not any(image.split == split for image in images):
-            raise InputError(
-                f"No image in {path} has both captions and features. Check that the names agree."
-            )
     source = tree_source(parsing)
     if source is None and parsing.parser is None:
         say(f"No trees are made, since stanza's model is not installed. For CompCap, {HOW_TO_PARSE}.")
-    write_dataset(out, features, images, min_count, relations, source)
+    write_dataset(out, features, images, min_count, relations, source, _wanted(features, tagger), made_up)
 
 
-def check_free(folder: Path, names: Sequence[str], overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --out a folder.")
-    for name in names:
-        if (folder / name).exists() and not overwrite:
-            raise InputError(f"{folder / name} already exists. Choose another --out, or add --overwrite.")
+def _wanted(features: FeatureFile, tagger: bool | None) -> Wanted | None:
+    labelled = sum(features.top_label_counts.values()) >= LABELLED_ENOUGH * features.offsets[-1]
+    objects = read_labels(OBJECTS) if tagger or not labelled else None
+    attributes = read_labels(ATTRIBUTES) if tagger or not features.kind.attributes else None
+    return None if tagger is False or not (objects or attributes) else Wanted(objects, attributes)
 
 
-def _read_splits(split_lists: Mapping[str, Path], captioned: list[str], skip_missing: bool) -> dict[str, str]:
-    """The split of each listed image, by the id that the captions gave it."""
-    index = IdIndex(captioned)
-    splits: dict[str, str] = {}
-    for split, path in split_lists.items():
-        missing = []
-        for name in read_split_list(path, lambda name: index.find(name) is not None):
-            if (row := index.find(name)) is None:
-                missing.append(name)
-            elif (first := splits.setdefault(captioned[row], split)) != split:
-                raise InputError(f"{name} is in both {split_lists[first]} and {path}. Keep it in one split.")
-        _report_missing(missing, f"images in {path} have no captions", skip_missing)
-    return splits
-
-
-def _join(
-    splits: dict[str, str], captions: dict[str, list[str]], features: FeatureFile, skip_missing: bool
-) -> list[CaptionedImage]:
-    index = IdIndex(features.ids)
+def _join(described: list[Described], features: FeatureFile, skip_missing: bool) -> list[CaptionedImage]:
     images: dict[int, CaptionedImage] = {}
-    missing = []
-    for image_id, split in splits.items():
-        if (row := index.find(image_id)) is None:
-            missing.append(image_id)
-        elif row in images:
+    rows = match(namings(described), [features.ids])
+    for image, row in zip(described, rows, strict=True):
+        if row is None or not image.references:
+            continue
+        new = CaptionedImage(image.id, str(image.split), row, list(image.references))
+        if (first := images.setdefault(row, new)) is new:
+            continue
+        if first.split != new.split:
             raise InputError(
-                f"{images[row].id} and {image_id} both match {features.ids[row]} in {features.path}. "
+                f"{first.id} is in {first.split} and {new.id} in {new.split}, but both are the image "
+                f"{features.ids[row]}. Keep it in one split."
+            )
+        if str(first.id).casefold() != str(new.id).casefold():
+            raise InputError(
+                f"{first.id} and {new.id} both match {features.ids[row]} in {features.path}. "
                 "Give each image one name in the caption files."
             )
-        else:
-            images[row] = CaptionedImage(image_id, split, row, captions[image_id])
-    _report_missing(missing, f"captioned images have no features in {features.path}", skip_missing)
+        first.references.extend(new.references)
+    missing = [
+        image.id for image, row in zip(described, rows, strict=True) if row is None and image.references
+    ]
+    fault = f"captioned images have no features in {features.path}, whose ids look like {features.ids[0]}"
+    report_missing(missing, fault, skip_missing)
+    report_missing(
+        [image.id for image in described if not image.references], "images have no caption", skip_missing
+    )
     return [images[row] for row in sorted(images)]
-
-
-def _report_missing(names: list[str], fault: str, skip_missing: bool) -> None:
-    if names and not skip_missing:
-        raise InputError(f"{len(names)} {fault}: {some(names)}. Add --skip-missing to leave them out.")
-    if names:
-        say(f"Left out, since {len(names)} {fault}: {some(names)}.")

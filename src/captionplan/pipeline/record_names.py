@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from captionplan.data.record import Record
 from captionplan.data.storage import fingerprint
-from captionplan.metrics.scoring import METRICS
+from captionplan.metrics.scoring import USUAL
 from captionplan.pipeline.networks import Trained
 from captionplan.pipeline.recipe import flatten, stored_recipe
 
@@ -23,7 +23,7 @@ def record_name(record: Record, first: Trained, metrics: Sequence[str]) -> str:
     if len(changed) > CHANGES_IN_A_NAME:
         changed = {"search": fingerprint(changed)[:6]}
     words += [f"{key.rpartition('.')[2]}_{value}" for key, value in changed.items()]
-    if set(metrics) != set(METRICS):
+    if set(metrics) != set(USUAL):
         words += sorted({metric.lower() for metric in metrics})
     if record.transfer:
         words += ["transfer", record.dataset["fingerprint"][:6]]

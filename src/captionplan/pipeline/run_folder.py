@@ -10,7 +10,7 @@ from captionplan.errors import InputError
 from captionplan.pipeline.recipe import STAGES
 
 SETTINGS = Format("stage", 1)
-RECORDS = "records"
+RECORDS, CAPTIONS = "records", "captions"
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,9 @@ class StageFolder:
         SETTINGS.write_json(self.path / "settings.json", settings)
 
     def discard(self) -> None:
-        for record in (self.run / RECORDS).glob(f"{self.name}-*.json"):
-            record.unlink()
+        for folder in (RECORDS, CAPTIONS):
+            for result in (self.run / folder).glob(f"{self.name}-*.json"):
+                result.unlink()
         self.resume.unlink(missing_ok=True)
         self.checkpoint.unlink(missing_ok=True)  # so that a stage half removed is not taken as finished
         shutil.rmtree(self.path)

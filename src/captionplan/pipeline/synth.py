@@ -8,8 +8,8 @@ from captionplan.annotate.trees import from_brackets
 from captionplan.data.dataset import MANIFEST, CaptionedImage
 from captionplan.data.features import FeatureFile, write_features
 from captionplan.ingest.synthetic import KIND, scenes
+from captionplan.pipeline.outputs import check_free
 from captionplan.pipeline.parsing import GivenTrees
-from captionplan.pipeline.prepare import check_free
 
 FEATURES = "features.h5"
 

@@ -43,7 +43,6 @@ MODULES: dict[str, Callable[..., Stage[Any]]] = {
     "connector": ConnectorStage,
     "completeness": CompletenessStage,
 }
-IMAGES_FOR_SCALING = 1000
 
 
 def train(
@@ -59,6 +58,7 @@ def train(
     if init is not None:
         init = find_checkpoint(init)
         start = Checkpoint.load(init)
+        dataset = start.view(dataset)
         check_start(start, recipe, dataset)
         if init.resolve().parent.parent == run.resolve() and init.parent.name in STAGES:
             raise InputError(
@@ -139,6 +139,7 @@ def _run_stage(
         vocabulary=dataset.vocabulary,
         inventory=inventory,
         kind=dataset.features.kind,
+        tagger=dataset.features.tagger,
         seen=_seen(dataset, start),
         scaling=scaling,
         weights=ledger.weights,
@@ -160,6 +161,4 @@ def _seen(dataset: Dataset, start: Checkpoint | None) -> dict[str, torch.Tensor]
 
 
 def _measure_scaling(dataset: Dataset) -> Scaling:
-    training = dataset.split("train")
-    spaced = training[:: -(-len(training) // IMAGES_FOR_SCALING)]
-    return Scaling.measure([dataset.stored(image) for image in spaced])
+    return Scaling.measure(dataset.features.sample([dataset.images[i].row for i in dataset.split("train")]))

@@ -5,8 +5,8 @@ from torch import nn
 from captionplan.data.batch import Batch
 from captionplan.data.tokenizer import tokenize
 from captionplan.decoding.beam import beam_search
-from captionplan.metrics.cider import CiderD
 from captionplan.metrics.endings import BadEndings
+from captionplan.metrics.running_cider import CiderD
 from captionplan.models.captioner import Captioner
 from captionplan.stages.stage import Task
 

@@ -62,8 +62,8 @@ class HSPlan(nn.Module):
         super().__init__()
         if not sizes.labels and (config.reconstruction or config.plan != "none"):
             raise InputError(
-                "HS-PLAN needs labelled regions, and these features have no labels. Make them with "
-                "`captionplan extract`, or set model.reconstruction=false model.plan=none."
+                "HS-PLAN needs labelled regions, and these features have no labels. Run "
+                "`captionplan prepare` with the tagger, or set model.reconstruction=false model.plan=none."
             )
         self.config = config
         layer = LayerSizes(config.width, config.heads, config.feed_forward, config.dropout)

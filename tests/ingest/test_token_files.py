@@ -3,8 +3,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from captionplan.errors import InputError
-from captionplan.ingest.flickr import read_split_list, read_token_file
 from captionplan.ingest.labels import read_labels
+from captionplan.ingest.split_lists import read_split_list
+from tests.samples import references as read_token_file
 
 ROWS = [
     ("my dog.jpg#0", 'A "good" dog, wet; happy .'),
@@ -37,10 +38,9 @@ def test_a_token_file_reads_the_same_however_it_was_saved(tmp_path, separator, e
     [
         ("a.jpg#0\tA dog\nthat ran on\n", "utf-8", "line 2: expected"),
         ("a.jpg\tA dog\nb.jpg#0\tA cat\n", "utf-8", "line 1: expected"),
-        ("a.jpg#0\tA dog\na.jpg#1\t\n", "utf-8", "line 2: the caption is empty"),
-        ("a.jpg#0\t...\n", "utf-8", "line 1: the caption is empty"),
+        ("a.jpg#0\t...\n", "utf-8", "no captions"),
         ("a.jpg#0\tA dog\tchecked\n", "utf-8", "line 1: there is a third column"),
-        ("\n", "utf-8", "no captions"),
+        ("\n", "utf-8", "is empty"),
         ("a.jpg#0\tA dog", "utf-16", "Save it as UTF-8"),
         ("a.jpg#0\tA caf\u00e9 .", "cp1252", "Save it as UTF-8"),
         pytest.param("x" * 200_000, "utf-8", "over 100,000 characters", id="long"),

@@ -1,0 +1,73 @@
+"""A dataset's tags file: its tagger, and the labels that it gave. See docs/formats.md."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from captionplan.data.features import ROWS_A_CHUNK, FeatureFile, open_columns
+from captionplan.data.image import NO_LABEL, ImageFeatures
+from captionplan.data.storage import Format, written_whole
+from captionplan.data.tagger import Tagger
+from captionplan.errors import InputError
+
+FORMAT = Format("tags", 1)
+
+
+def write_tags(
+    path: Path, features: FeatureFile, tagger: Tagger, labels: Iterable[tuple[int, dict[str, np.ndarray]]]
+) -> None:
+    """`labels` gives rows of `features` with their columns. Rows that it leaves out take no space."""
+    regions = int(features.offsets[-1])
+    with written_whole(path) as temporary, h5py.File(temporary, "w") as file:
+        file.attrs.update(FORMAT.stamp(), names=json.dumps([tagger.objects, tagger.attributes]))
+        file.create_group("weights").update(tagger.weights)
+        group, stored = file.create_group("labels"), {}
+        for row, columns in labels:
+            for name, values in columns.items():
+                if name not in stored:
+                    stored[name] = group.create_dataset(
+                        name,
+                        (regions, values.shape[1]),
+                        values.dtype,
+                        chunks=(min(ROWS_A_CHUNK, regions), values.shape[1]),
+                        fillvalue=NO_LABEL if name.endswith("ids") else 0,
+                    )
+                stored[name][features.span(row)] = values
+
+
+class TaggedFeatures(FeatureFile):
+    """Features under the labels of a tags file, whose rows are numbered alike."""
+
+    def __init__(self, path: Path, tags: Path) -> None:
+        super().__init__(path)
+        self.tags = tags
+        try:
+            with h5py.File(tags) as file:
+                FORMAT.check(dict(file.attrs), tags)
+                objects, attributes = json.loads(file.attrs["names"])
+                weights = {name: array[:] for name, array in file["weights"].items()}
+        except OSError as error:
+            raise InputError(
+                f"{tags} is missing or damaged. Delete it, and run `captionplan prepare` again."
+            ) from error
+        self.tagger = Tagger(self.kind, objects, attributes, weights)
+        self.kind = self.tagger.gives
+
+    def _open(self) -> dict[str, h5py.Dataset]:
+        return super()._open() | open_columns(self.tags, "labels")
+
+
+class RetaggedFeatures(FeatureFile):
+    """Features that a checkpoint's own tagger labels as they are read."""
+
+    tagger: Tagger
+
+    def __init__(self, path: Path, tagger: Tagger) -> None:
+        super().__init__(path)
+        self.tagger, self.kind = tagger, tagger.gives
+
+    def __getitem__(self, row: int) -> ImageFeatures:
+        return self.tagger.label(super().__getitem__(row))

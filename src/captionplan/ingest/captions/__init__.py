@@ -1,0 +1,1 @@
+"""Caption files, one reader a format."""

@@ -1,0 +1,45 @@
+"""What every caption reader gives."""
+
+import re
+from typing import Any, NamedTuple
+
+from captionplan.errors import InputError
+
+MAX_CAPTION = 10_000  # characters
+
+_SPLITS = {
+    "train": "train", "training": "train", "restval": "train",
+    "val": "val", "valid": "val", "validation": "val", "dev": "val",
+    "test": "test", "testing": "test",
+}  # fmt: skip
+
+
+class Row(NamedTuple):
+    image: str | int  # as the file gives it
+    caption: str  # perhaps empty
+    split: str | None = None
+    alias: str | None = None  # another name for the image: COCO has an id and a file name
+
+
+def split_named(name: str) -> str | None:
+    return _SPLITS.get(name.strip().lower())
+
+
+def row(place: str, image: Any, caption: Any, split: Any = None, alias: Any = None) -> Row:
+    """A Row from the values that a file has at `place`."""
+    if isinstance(image, float) and image.is_integer():  # as a data frame writes whole numbers
+        image = int(image)
+    if isinstance(image, str):
+        image = re.sub(r" *#\d+$", "", image.strip()) if "#" in image else image.strip()
+    if type(image) not in (str, int) or image == "":
+        raise InputError(f"{place}: the image has no name or id. Give one on every row.")
+    if not isinstance(caption, str | None):
+        raise InputError(f"{place}: the caption of {image} is not text.")
+    if caption and len(caption) > MAX_CAPTION:
+        raise InputError(f"{place}: the caption of {image} is over {MAX_CAPTION:,} characters.")
+    named = None if split in (None, "") else split_named(str(split))
+    if named is None and split not in (None, ""):
+        raise InputError(f"{place}: the split is {str(split)[:40]!r}. Write train, val or test.")
+    # A spreadsheet pads rows with separators, so no form keeps them at a caption's ends.
+    text = (caption or "").strip().strip(",;\t ")
+    return Row(image, text, named, None if alias in (None, "") else str(alias).strip())

@@ -1,0 +1,112 @@
+"""Tables: Kaggle's captions.txt, Flickr30k's results.csv, metadata.csv, a spreadsheet's export."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from captionplan.data.ids import is_file_name
+from captionplan.errors import InputError
+from captionplan.ingest.captions.columns import Columns, find_columns
+from captionplan.ingest.captions.row import Row
+from captionplan.ingest.text import MAX_TITLE_LINES, note_title, trimmed, unquoted
+
+SEPARATORS = "\t|;,"
+MAX_LINES_A_CELL = 50
+
+Lines = Sequence[tuple[int, str]]
+
+
+class Layout(NamedTuple):
+    start: int  # of the header if there is one, or else of the first row
+    separator: str
+    header: list[str] | None
+    columns: Columns
+
+
+def find_layout(lines: Lines) -> Layout | None:
+    """From the first line that names the columns, or failing that the first with an image and some text."""
+    filled = islice((i for i, (_, line) in enumerate(lines) if trimmed(line)), MAX_TITLE_LINES + 1)
+    readings = [(at, separator, _cells(lines, at, separator)[0]) for at in filled for separator in SEPARATORS]
+    for start, separator, cells in readings:
+        if columns := find_columns(tuple(cells)):
+            return Layout(start, separator, cells, columns)
+    for names_image in (is_file_name, _is_id):
+        # A caption may hold another separator, so the reading with the shortest name is the right one.
+        found = [
+            (start, len(cells[side]), Layout(start, separator, None, Columns(side, [caption])))
+            for start, separator, padded in readings
+            if len(cells := _unpadded(padded)) > 1
+            for side, caption in ((0, 1 + (len(cells) > 2 and cells[1].isdigit())), (1, 0))
+            if names_image(cells[side]) and (side == 0 or len(cells) == 2)
+        ]
+        if found:
+            return min(found, key=lambda reading: reading[:2])[2]
+    return None
+
+
+def read_table(path: Path, lines: Lines, layout: Layout) -> Iterator[Row]:
+    start, separator, header, columns = layout
+    for number, line in lines[:start]:
+        if trimmed(line):
+            note_title(path, number, line.strip())
+    named = len(_unpadded(header)) if header else max(columns.image, *columns.captions) + 1
+    # Typed by hand, the last column may hold the separator. A spreadsheet would have padded the header.
+    may_run_on = columns.captions == [named - 1] and separator != "\t" and len(header or ()) <= named
+    at, widths = start, set()
+    while at < len(lines):
+        number, line = lines[at]
+        cells, used = _cells(lines, at, separator)
+        at, place, cells = at + used, f"{path}, line {number}", _unpadded(cells)
+        if not trimmed("".join(cells)) or (header and cells == header[:named]):
+            continue
+        widths.add(len(cells))
+        if len(cells) > named:
+            if not may_run_on or len(cells) != len(_unpadded(line.strip().split(separator))):
+                raise InputError(
+                    f"{place} has {len(cells)} cells, and there are {named} named columns. Name every column "
+                    f"in a header row, and put a caption that holds {separator!r} in quotation marks."
+                )
+            cells = [*cells[: named - 1], line.split(separator, named - 1)[-1]]
+        elif len(cells) == named - 1 == columns.captions[0] and (
+            both := re.fullmatch(r"(\d+)\s+(.+)", cells[-1])
+        ):
+            cells[-1:] = both.groups()  # results.csv has a row that lacks its second pipe
+        yield from columns.rows(place, cells + [""] * (named - len(cells)))
+    if header is None and min(widths) > named:
+        raise InputError(
+            f"{path} has more than two columns. Name them in a header row, with image and caption."
+        )
+
+
+def _cells(lines: Lines, at: int, separator: str) -> tuple[list[str], int]:
+    """The record that starts at a line, and how many lines it takes.
+
+    A quotation mark that is not CSV's is part of the caption, and never swallows the rows below.
+    """
+    line, used = lines[at][1], 1
+    cells = line.split(separator)
+    if '"' in line:
+        below = (text for _, text in lines[at + 1 : at + MAX_LINES_A_CELL])
+        record = chain([line.rstrip(" ")], takewhile(lambda text: not _starts_a_row(text, separator), below))
+        reader = csv.reader(record, delimiter=separator, strict=True, skipinitialspace=True)
+        try:
+            cells, used = next(reader), reader.line_num
+        except csv.Error:
+            cells = [unquoted(cell.strip()) for cell in cells]
+    return [cell.strip() for cell in cells], used
+
+
+def _starts_a_row(line: str, separator: str) -> bool:
+    cells = [cell.strip(' "\n') for cell in line.split(separator)]
+    return len(cells) > 1 and (_is_id(cells[0]) or (is_file_name(cells[-1]) and '"' not in line))
+
+
+def _is_id(cell: str) -> bool:
+    return is_file_name(cell) or re.fullmatch(r"[\w./#-]*\d{2}[\w./#-]*|\d", cell) is not None
+
+
+def _unpadded(cells: list[str]) -> list[str]:
+    return cells[: max((i + 1 for i, cell in enumerate(cells) if cell), default=0)]

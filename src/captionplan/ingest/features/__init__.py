@@ -1,0 +1,1 @@
+"""Other tools' feature files, one reader a format."""

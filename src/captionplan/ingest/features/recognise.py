@@ -1,0 +1,159 @@
+"""From the paths that a user gives to a reader for each."""
+
+import glob
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import h5py
+import yaml
+
+from captionplan.errors import InputError
+from captionplan.ingest.downloads import check_download
+from captionplan.ingest.features import folders
+from captionplan.ingest.features.bottom_up import read_bottom_up
+from captionplan.ingest.features.lxmert import read_lxmert
+from captionplan.ingest.features.meshed_memory import read_meshed_memory
+from captionplan.ingest.features.names import Names
+from captionplan.ingest.features.oscar import read_oscar
+from captionplan.ingest.features.source import Source
+from captionplan.ingest.features.tsv import MAX_ROW
+from captionplan.ingest.text import MAX_LINE, MAX_TITLE_LINES, lines
+from captionplan.progress import say
+
+FORMATS = "a bottom-up, LXMERT, Oscar or VinVL TSV, a folder of .npz or .npy files, or Meshed-Memory's hdf5"
+
+# What follows the id in a row of each kind of TSV.
+_ROWS = {
+    "bottom-up": r"(?:[\d.]+\t){3}[\w+/]",
+    "lxmert": r"(?:[\d.]+\t){2}[\d+/]*[a-zA-Z]",
+    "vinvl": r"\d+\t[\d+/]*[a-zA-Z]",
+    "oscar": r'"?\{\s*"+(?:num_boxes|features)"',
+    "labels": r'"?(?:\[.*"(?:class|rect)"|\{.*"objects")',
+    "sizes": r'"?\[?\{\s*"+(?:height|width)"',
+}
+_IN_A_FOLDER = re.compile(r"(?i)[^.].*\.(?:tsv(?:\.\d+)?|h5|hdf5)")
+_BESIDE = {"labels": ("label", "labels", "predictions"), "sizes": ("hw",)}
+_YAML_KEYS = ("feature", "label", "hw")
+
+
+def open_sources(paths: Sequence[Path], names: Names) -> list[Source]:
+    found: dict[Path, tuple[Path, str]] = {}
+    for given in paths:
+        for path, kind in _expand(given):
+            found.setdefault(path.resolve(), (path, kind))
+    sources = []
+    for path, kind in found.values():
+        if kind == "folder":
+            sources.append(folders.read_folder(path, folders.array_names(path)))
+        elif kind == "hdf5":
+            sources.append(read_meshed_memory(path, names))
+        elif kind == "bottom-up":
+            sources.append(read_bottom_up(path))
+        elif kind == "lxmert":
+            sources.append(read_lxmert(path, names))
+        elif kind in ("oscar", "vinvl"):
+            labels, sizes = (_companions(path, wanted, list(found.values())) for wanted in _BESIDE)
+            sources.append(read_oscar(path, 2 if kind == "oscar" else 3, labels, sizes, names))
+        for shard in _shards(path.with_suffix("")) if path.suffix[1:].isdigit() else ():
+            if shard.resolve() not in found:
+                say(f"{shard} is another shard of {path.name}, and was not given.")
+    if not sources:
+        raise InputError(f"There are no region features in {paths[0]}. Give {FORMATS}.")
+    return sources
+
+
+def _expand(path: Path) -> Iterator[tuple[Path, str]]:
+    if path.is_dir():
+        yield from _in_folder(path)
+    elif not path.exists():
+        if not (shards := _shards(path)):
+            raise InputError(f"There is no file or folder {path}. Check the path.")
+        yield from (pair for shard in shards for pair in _expand(shard))
+    elif path.suffix.lower() in folders.SUFFIXES:
+        raise InputError(f"{path} holds one image. Give its folder, {path.parent}.")
+    elif path.suffix.lower() in (".yaml", ".yml"):
+        yield from (pair for named in _named_by(path) for pair in _file(named))
+    elif path.suffix != ".lineidx":
+        yield from _file(path)
+
+
+def _file(path: Path) -> Iterator[tuple[Path, str]]:
+    check_download(path)
+    if (kind := _kind(path)) is None:
+        hint = " If it was downloaded, the download looks to have failed." if "h" in path.suffix else ""
+        raise InputError(f"{path} is not {FORMATS}.{hint}")
+    yield path, kind
+
+
+def _in_folder(folder: Path) -> Iterator[tuple[Path, str]]:
+    if folder.name.endswith(folders.COMPANIONS):
+        return
+    if folders.array_names(folder):
+        yield folder, "folder"
+        return
+    for path in sorted(folder.iterdir(), key=_in_order):
+        if path.is_dir() and path.name.endswith("_att"):
+            yield from _in_folder(path)
+        elif path.is_file() and _IN_A_FOLDER.fullmatch(path.name) and not _is_imported(path):
+            check_download(path)
+            if kind := _kind(path):
+                yield path, kind
+            else:
+                say(f"{path} holds no features, and is left out.")
+
+
+def _is_imported(path: Path) -> bool:
+    """An earlier import may have been written into the folder."""
+    try:
+        with h5py.File(path) as file:
+            return "format" in file.attrs
+    except OSError:
+        return False
+
+
+def _kind(path: Path) -> str | None:
+    if h5py.is_hdf5(path):
+        return "hdf5"
+    if path.suffix.lower() in (".h5", ".hdf5"):
+        return None
+    filled = (line[:MAX_LINE] for _, line in lines(path, MAX_ROW) if not line.isspace())
+    cells = [line.partition("\t")[2] for line in islice(filled, MAX_TITLE_LINES + 1)]
+    for kind, pattern in _ROWS.items():
+        if any(re.match(pattern, rest) for rest in cells):
+            return kind
+    return "labels" if cells and cells[-1].strip() == "[]" else None
+
+
+def _companions(features: Path, wanted: str, given: list[tuple[Path, str]]) -> list[Path]:
+    """The label or size file that is named like the features, unless only others were given."""
+    offered = [path for path, kind in given if kind == wanted]
+    for word in _BESIDE[wanted]:
+        beside = features.with_name(re.sub("features?", word, features.name))
+        if beside != features and beside.is_file() and (not offered or any(map(beside.samefile, offered))):
+            check_download(beside)
+            if _kind(beside) == wanted:
+                return [beside]
+    return offered
+
+
+def _named_by(path: Path) -> list[Path]:
+    check_download(path)
+    try:
+        content = yaml.safe_load(path.read_bytes()) if path.stat().st_size <= MAX_LINE else None
+    except (yaml.YAMLError, RecursionError):
+        content = None
+    if not (isinstance(content, dict) and isinstance(content.get("feature"), str)):
+        raise InputError(f"{path} is not one of Oscar's YAML files, which name a `feature` file.")
+    named = {key: path.parent / content[key] for key in _YAML_KEYS if isinstance(content.get(key), str)}
+    return [file for key, file in named.items() if key != "hw" or file.exists()]
+
+
+def _shards(path: Path) -> list[Path]:
+    found = path.parent.glob(f"{glob.escape(path.name)}.[0-9]*")
+    return sorted((shard for shard in found if shard.suffix[1:].isdigit()), key=_in_order)
+
+
+def _in_order(path: Path) -> tuple[str, int]:
+    return (path.stem, int(path.suffix[1:])) if path.suffix[1:].isdigit() else (path.name, -1)

@@ -1,0 +1,62 @@
+"""What the TSV formats share: an image a line, its id first, and arrays in base64."""
+
+import binascii
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from captionplan.ingest.features.source import BadRow, Detected, Entry, Source
+from captionplan.ingest.text import MAX_TITLE_LINES, lines, note_title, unquoted
+
+MAX_ROW = 50_000_000  # characters
+
+_STARTS_A_ROW = re.compile(r'[^\t]+\t[\d{["]|\S*\d\S*\s*$')
+
+
+def tsv_source(path: Path, columns: int, parse: Callable[..., Detected]) -> Source:
+    """`parse` takes a row's `columns` cells, the id first."""
+
+    def load(line: str) -> Detected:
+        cells = line.split("\t")
+        if len(cells) != columns:
+            fault = "is cut short" if len(cells) < columns else "runs on"
+            raise BadRow(f"the row {fault}, with {len(cells)} columns and not {columns}")
+        return parse(*(cell.strip() for cell in cells))
+
+    def entries() -> Iterator[Entry]:
+        at_top = True
+        for number, line in lines(path, MAX_ROW):
+            if not (text := line.strip()):
+                continue
+            if at_top and number <= MAX_TITLE_LINES and not _STARTS_A_ROW.match(text[:1000]):
+                note_title(path, number, text)
+                continue
+            at_top = False
+            yield Entry(key(text), f"{path}, line {number}", len(line), partial(load, text))
+
+    return Source(path, path.stat().st_size, entries())
+
+
+def key(line: str) -> str:
+    return unquoted(line[:1000].partition("\t")[0].strip())
+
+
+def count(cell: object) -> int:
+    if not re.fullmatch(r"\d{1,9}(?:\.0*)?", str(cell)):
+        raise BadRow(f"{str(cell)[:20]!r} stands where a whole number should")
+    return int(float(str(cell)))
+
+
+def decode(cell: str, what: str, regions: int, dtype: str = "<f4") -> np.ndarray:
+    """[regions, whatever is left]"""
+    if regions == 0:
+        raise BadRow("it has no regions")
+    try:
+        # A script that was written for Python 2 and run under 3 leaves b'...' around each array.
+        text = cell[2:].removesuffix("'") if cell.startswith("b'") else cell
+        return np.frombuffer(binascii.a2b_base64(text, strict_mode=True), dtype).reshape(regions, -1)
+    except ValueError as error:
+        raise BadRow(f"its {what} are cut short or damaged, and do not make {regions} regions") from error
