@@ -54,6 +54,14 @@ FORMS = {
     "flickr30k": typed(["image_name| comment_number| comment"], "| 0| ").replace("| 0| 2", "| 4   2"),
     "a column for each": table([("File", "Caption 1", "Caption 2"), *((i, *t) for i, t in CAPTIONS.items())]),
     "a list in a cell": table([("raw", "filename"), *((json.dumps(t), i) for i, t in CAPTIONS.items())]),
+    "numbered": table([("Photo #", "File", "Caption #", "Caption"), *((7, i, 1, t) for i, t in PAIRS)]),
+    "a title like a header": "Photos, captions\n"
+    + table([("image", "caption", "set"), *((*p, "x") for p in PAIRS)]),
+    "numpy's lists": table(
+        [("image", "text"), *((i, f"[{' '.join(map(repr, t))}]") for i, t in CAPTIONS.items())]
+    ),
+    "oscar's": "\n".join(f"{i}\t{json.dumps([{'caption': t} for t in own])}" for i, own in CAPTIONS.items()),
+    "wrapped, with NaN": {"data": [{"file": i, "text": t, "score": float("nan")} for i, t in PAIRS]},
     "two files joined": table([("image", "caption"), PAIRS[0], ("image", "caption"), *PAIRS[1:]]),
 }
 
@@ -105,6 +113,11 @@ def test_a_stray_quotation_mark_swallows_no_row(tmp_path):
     assert references(path) == {"a.jpg": ['"A dog'], "b.jpg": ["A cat"], "c.jpg": ['A pizza of 12"']}
 
 
+def test_a_line_break_in_a_quoted_caption_starts_no_row(tmp_path):
+    path = saved(tmp_path, 'image,caption\na.jpg,"A dog\n10, maybe 11"\nPhoto #1,A cat')
+    assert references(path) == {"a.jpg": ["A dog\n10, maybe 11"], "Photo #1": ["A cat"]}
+
+
 def test_cocos_files_go_together_and_keep_their_integer_ids(tmp_path):
     def coco(image):
         annotations = [{"id": 9, "image_id": image, "caption": text} for text in ("A dog.\n", "A cat")]
@@ -125,6 +138,7 @@ def test_splits_come_from_karpathy_a_column_or_hugging_faces_folders(tmp_path):
     ]
     found = {image.id: image.split for image in gather(paths)}
     assert found == {7: "train", "a.jpg": "val", "train/0.png": "train", "test/0.png": "test"}
+    assert gather([saved(tmp_path, "file_name,text\ntest/0.png,A dog", "metadata.csv")])[0].split == "test"
 
 
 @pytest.mark.parametrize(
@@ -134,7 +148,9 @@ def test_splits_come_from_karpathy_a_column_or_hugging_faces_folders(tmp_path):
         ("image,split,caption\na.jpg,holdout,A dog", "line 2: the split is 'holdout'"),
         ("image,caption\na.jpg,A dog\n,A cat", "line 3: the image has no name"),
         ("caption,image\nA dog, wet,a.jpg", "line 2 has 3 cells"),
-        ("a.jpg,A dog,train\nb.jpg,A cat,test", "Name them in a header row"),
+        ("a.jpg,A dog,train\nb.jpg,A cat,test", "line 1 has 3 cells"),
+        ("image,caption,notes\na.jpg,A dog, on sand,", "line 2 has 4 cells"),
+        ('{"1": "a dog", "1": "a cat"}', "the id 1 twice"),
         ("what,who\nx,y", "header row such as"),
         ("<html><body>Sign in", "download looks to have failed"),
         ("PK\x03\x04", "is an archive"),

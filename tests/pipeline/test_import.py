@@ -64,7 +64,12 @@ def test_class_ids_find_their_names_with_and_without_a_background(tmp_path, writ
 def test_class_ids_need_the_right_list(tmp_path, write, capsys):
     source = write(tmp_path, SAMPLES)
     refused(tmp_path, source, "Give the list that these features were made with", names=NAMES[:3])
-    refused(tmp_path, source, "Remove the extra lines", names=["My classes", *(f"c{i}" for i in range(1600))])
+    for count, message in (
+        (1601, "shift every label"),
+        (1599, "shift every label"),
+        (400, "as --attributes"),
+    ):
+        refused(tmp_path, source, message, names=[f"c{i}" for i in range(count)])
     assert not imported(tmp_path, source, names=None).kind.labelled
     assert "give --objects" in capsys.readouterr().err
 
@@ -72,6 +77,7 @@ def test_class_ids_need_the_right_list(tmp_path, write, capsys):
 @pytest.mark.parametrize(
     ("order", "expected"),
     [
+        ([1, 0], ["dog", "background", "?", "?"]),
         ([3, 0], ["dog", "?", "?", "yolk"]),
         ([3, 2, 1, 0], ["dog", "background", "cat", "yolk"]),
         ([], ["?"] * 4),
@@ -120,7 +126,9 @@ def test_a_row_cut_anywhere_is_refused_or_skipped_and_its_intact_twin_is_kept(ro
 
 def test_skipped_and_repeated_rows_are_counted(tmp_path, cli):
     rows = [bottom_up_row(s) for s in SAMPLES]
-    source = write_rows(tmp_path / "a.tsv", [rows[0][:-9], rows[0], rows[0], rows[1][:-9], rows[2]])
+    source = write_rows(
+        tmp_path / "a.tsv", [rows[0][:-9], rows[0], rows[0], rows[1][:-9] + "\0" * 9, rows[2]]
+    )
     done = cli("import", source, "--out", tmp_path / "out.h5", "--skip-bad")
     assert "Bad rows skipped: 2. Images left with no intact row: 1." in done.err
     assert "count once: 1" in done.err

@@ -54,6 +54,16 @@ def test_how_results_are_spelled_changes_no_score(tmp_path, results):
     assert score(*files(tmp_path, results)).scores == score(*files(tmp_path)).scores
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["image_id,caption,prediction\n1,a dog,\n2,x,two cats\n3,y,a man", "1,\n2,two cats\n3,a man"],
+)
+def test_results_in_a_table_are_the_systems_column_and_lose_no_row(tmp_path, text):
+    references, results = files(tmp_path, {1: "", 2: "two cats", 3: "a man"})
+    (tmp_path / "results.csv").write_text(text)
+    assert score(references, tmp_path / "results.csv").scores == score(references, results).scores
+
+
 def test_an_empty_caption_is_scored_as_no_words(tmp_path):
     scored = score(*files(tmp_path, {1: "", 2: TRUTHS[2][0], 3: ""}))
     assert (scored.images, scored.scores["ROUGE-L"]) == (3, pytest.approx(100 / 3))

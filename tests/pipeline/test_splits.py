@@ -43,6 +43,12 @@ def test_only_the_split_that_is_not_given_is_made_up(tmp_path):
     assert (dataset.made_up, held_out(dataset, "test"), len(dataset.split("train"))) == (["val"], {"4"}, 26)
 
 
+def test_a_list_replaces_only_the_split_that_it_names(tmp_path):
+    rows = ["image,text,split", *(f"{row},{'test' if i > 27 else 'train'}" for i, row in enumerate(ROWS))]
+    dataset = prepared(tmp_path, rows, lists={"val": "image,caption\n3.jpg,A dog"})
+    assert (dataset.made_up, held_out(dataset, "val"), held_out(dataset, "test")) == ([], {"3"}, {"28", "29"})
+
+
 def test_images_keep_however_many_references_they_have(tmp_path):
     dataset = prepared(tmp_path, [*ROWS, *["0.JPG,A cat"] * 6])
     assert [len(image.references) for image in dataset.images[:2]] == [7, 1]
@@ -73,7 +79,8 @@ def test_an_id_is_never_taken_for_another_photos_name(tmp_path):
         "annotations": [{"image_id": i, "caption": "A dog"} for i in range(30)],
     }
     assert prepared(tmp_path, json.dumps(coco), ids=[f"{i}.jpg" for i in range(30)]).images[0].id == 29
-    assert prepared(tmp_path, json.dumps(coco)).images[0].id == 0
+    with pytest.raises(InputError, match=r"called both 0 and 29\.jpg"):
+        prepared(tmp_path, json.dumps(coco))
 
 
 def test_karpathys_flickr_file_finds_features_that_go_by_imgid(tmp_path):

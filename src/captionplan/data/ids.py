@@ -78,10 +78,13 @@ class IdIndex:
         return None
 
 
-def match(wanted: Sequence[Sequence[str]], offered: Sequence[Sequence[str]]) -> list[int | None]:
+def match(
+    wanted: Sequence[Sequence[str]], offered: Sequence[Sequence[str]], wary: bool = False
+) -> list[int | None]:
     """The row among `offered` of each of `wanted`. A side may have two namings, such as ids and file names.
 
     One pair of namings serves for all images, so that id 7 is never taken for a photo that is called 7.jpg.
+    A `wary` caller refuses bare numbers that would fit two namings in different ways.
     """
     pairs = [(ours, theirs) for ours in wanted for theirs in offered]
     pairs.sort(key=lambda pair: is_file_name(pair[0][0]) != is_file_name(pair[1][0]))
@@ -92,8 +95,14 @@ def match(wanted: Sequence[Sequence[str]], offered: Sequence[Sequence[str]]) -> 
         except InputError:
             if (ours, theirs) == pairs[0]:
                 raise
-        if None not in attempts[-1]:
+        if None not in attempts[-1] and not (wary and not is_file_name(theirs[0])):
             break
+    complete = [rows for rows in attempts if None not in rows]
+    if clash := [i for rows in complete[1:] for i, row in enumerate(rows) if row != complete[0][i]]:
+        raise InputError(
+            f"One image is called both {' and '.join(naming[clash[0]] for naming in wanted)}, and those "
+            "are two images in the features. Remove the id or the file name, whichever they do not go by."
+        )
     # A running number matches by chance, so the like-spelled pair wins if it finds a fair share.
     found = [len(rows) - rows.count(None) for rows in attempts]
     return attempts[0 if found[0] > max(found) / 2 else found.index(max(found))]

@@ -23,6 +23,7 @@ from captionplan.data.features import as_stored
 from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.errors import InputError
 from captionplan.ingest.photos import READING_THREADS, read_photo
+from captionplan.ranks import default_device
 
 SOURCE = "owlvit"
 OBJECT_PROMPTS = ("{}", "a photo of a {}")
@@ -51,7 +52,7 @@ class _Squeezed:
 class Detector:
     def __init__(self, settings: DetectorSettings, objects: list[str], attributes: list[str]) -> None:
         self.settings = settings
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = default_device()
         transformers_logging.disable_progress_bar()
         try:
             self.tokenizer = AutoTokenizer.from_pretrained(settings.model)

@@ -30,7 +30,7 @@ def lines(path: Path, limit: int = MAX_LINE) -> Iterator[tuple[int, str]]:
                     raise InputError(
                         f"{path}, line {number}: over {limit:,} characters. Is it the right file?"
                     )
-                if "\0" in line:
+                if number == 1 and "\0" in line[:100]:
                     raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
                 yield number, line
     except UnicodeDecodeError as error:

@@ -13,7 +13,7 @@ from captionplan.data.features import write_features
 from captionplan.data.image import NO_LABEL, FeatureKind, ImageFeatures
 from captionplan.errors import InputError
 from captionplan.ingest.features.names import Names, read_vocabulary
-from captionplan.ingest.features.oscar import GEOMETRY
+from captionplan.ingest.features.pairing import GEOMETRY
 from captionplan.ingest.features.recognise import open_sources
 from captionplan.ingest.features.source import BadRow, Entry, Source
 from captionplan.pipeline.outputs import check_features_out
@@ -53,7 +53,8 @@ def import_features(
 ) -> None:
     check_features_out(out, overwrite)
     names = Names(
-        read_vocabulary(objects) if objects else [], read_vocabulary(attributes) if attributes else []
+        read_vocabulary(objects, "objects") if objects else [],
+        read_vocabulary(attributes, "attributes") if attributes else [],
     )
     sources = open_sources(paths, names)
     if out.exists() and any(out.samefile(source.path) for source in sources):
@@ -156,7 +157,7 @@ class _Import:
         if self.repeats:
             say(f"Rows that repeat an earlier one, and count once: {self.repeats}.")
         if self.unlabelled:
-            say(f"{self.unlabelled} of {self.regions} regions have no label, since no label has their box.")
+            say(f"{self.unlabelled} of {self.regions} regions match no label by image id and box.")
 
 
 def _two_widths(row: _Row, other: _Row) -> InputError:

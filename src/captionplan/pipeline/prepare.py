@@ -8,7 +8,7 @@ from captionplan.annotate.lexicon import parse_relations
 from captionplan.annotate.tag_labels import Wanted
 from captionplan.data.dataset import HOW_TO_PARSE, MANIFEST, SPLITS, CaptionedImage
 from captionplan.data.features import FeatureFile
-from captionplan.data.ids import match
+from captionplan.data.ids import bare, match
 from captionplan.errors import InputError
 from captionplan.ingest.captions.gather import Described, gather, namings
 from captionplan.ingest.labels import ATTRIBUTES, OBJECTS, read_labels
@@ -64,7 +64,12 @@ def _wanted(features: FeatureFile, tagger: bool | None) -> Wanted | None:
 
 def _join(described: list[Described], features: FeatureFile, skip_missing: bool) -> list[CaptionedImage]:
     images: dict[int, CaptionedImage] = {}
-    rows = match(namings(described), [features.ids])
+    rows = match(namings(described), [features.ids], wary=True)
+    first_found = next(
+        ((image, row) for image, row in zip(described, rows, strict=True) if row is not None), None
+    )
+    if first_found and bare(str(first_found[0].id)) != bare(features.ids[first_found[1]]):
+        say(f"Images are found by their other name: {first_found[0].id} is {features.ids[first_found[1]]}.")
     for image, row in zip(described, rows, strict=True):
         if row is None or not image.references:
             continue

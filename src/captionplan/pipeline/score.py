@@ -24,7 +24,7 @@ class Scored(Scores):
 def score(references: Path, results: Path, metrics: str | None = None) -> Scored:
     scorer = Scorer(choose_metrics(metrics))
     known, made_up = _references(references)
-    if not (rows := list(read_rows(results))):
+    if not (rows := list(read_rows(results, results=True))):
         raise InputError(f'{results} has no captions. Write [{{"image_id": 1, "caption": "a dog"}}, ...].')
     found = match([[str(row.image) for row in rows]], namings(known))
     if strangers := [row.image for row, at in zip(rows, found, strict=True) if at is None]:

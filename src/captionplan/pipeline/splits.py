@@ -9,7 +9,7 @@ from captionplan.data.ids import IdIndex, bare, match
 from captionplan.data.storage import fingerprint
 from captionplan.errors import InputError, some
 from captionplan.ingest.captions.gather import Described, namings
-from captionplan.ingest.captions.recognise import is_json, read_rows
+from captionplan.ingest.captions.recognise import holds_captions, read_rows
 from captionplan.ingest.split_lists import read_split_list
 from captionplan.progress import say
 
@@ -19,8 +19,6 @@ SHARE_HELD_OUT, MOST_HELD_OUT = 0.1, 5000  # for each of val and test
 def assign_splits(images: list[Described], lists: Mapping[str, Path], skip_missing: bool) -> list[Described]:
     """The images that are in a split. Where nothing names a training split, it is all the rest."""
     if lists:
-        if any(image.split for image in images):
-            say("The lists replace the splits in the caption file.")
         images = _listed(images, lists, skip_missing)
     given, unplaced = {image.split for image in images}, [image.id for image in images if not image.split]
     if "train" not in given:
@@ -36,7 +34,7 @@ def _listed(images: list[Described], lists: Mapping[str, Path], skip_missing: bo
     offered, splits = namings(images), dict[int, str]()
     indexes = list(map(IdIndex, offered))
     for split, path in lists.items():
-        if is_json(path):
+        if holds_captions(path):
             names = list(dict.fromkeys(str(row.image) for row in read_rows(path)))
         else:
             names = read_split_list(path, lambda name: any(i.find(name) is not None for i in indexes))
@@ -48,7 +46,9 @@ def _listed(images: list[Described], lists: Mapping[str, Path], skip_missing: bo
         report_missing(missing, f"images in {path} have no captions", skip_missing)
         if len(missing) == len(names):
             raise InputError(f"No image in {path} has captions. Check that the names agree.")
-    return [replace(image, split=splits.get(row)) for row, image in enumerate(images)]
+    # A list replaces the split that it names, and leaves the caption file's others.
+    kept = [None if image.split in lists else image.split for image in images]
+    return [replace(image, split=splits.get(row, kept[row])) for row, image in enumerate(images)]
 
 
 def make_up(images: list[CaptionedImage], splits: Sequence[str], seed: int) -> list[CaptionedImage]:

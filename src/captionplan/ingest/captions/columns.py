@@ -8,13 +8,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from captionplan.ingest.captions.row import Row, row
+import orjson
+
+from captionplan.ingest.captions.row import Row, row, split_named
 
 _PICTURE = "(?:image|img|photo|picture|pic)"
 # Each list is in order of preference, and is matched against a name's letters and digits.
 _NAME = (f"{_PICTURE}?filenames?", f"{_PICTURE}s?(?:name|file|path)?s?", "file(?:path)?s?|path", "name")
 _ID = ("cocoid", "(?:image|photo|picture)id")
-_LESSER_ID = ("imgid", "id|key")  # a running number, and used only where there is no other
+_LESSER_ID = (
+    "imgid",
+    f"id|key|{_PICTURE}(?:no|number)",
+)  # a running number, and used only where there is no other
 _CAPTION = tuple(
     rf"(?:{_PICTURE}|raw|ref|reference)?(?:{word})s?(?:text)?\d*"
     for word in (
@@ -26,7 +31,10 @@ _CAPTION = tuple(
         "comment|annotation",
     )
 )
-_SPLIT = ("(?:data|dataset)?split", "subset|partition|set")
+_WRITTEN = (r"(?:pred|prediction|predicted|generated|generation|hypothesis|hyp|output)s?(?:caption|text)?",)
+_SPLIT = ("(?:data|dataset)?split(?:name)?", "train(?:val)?test(?:split)?")
+_MAYBE_SPLIT = ("subset|partition|set",)  # whose other values are ignored
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 
 @dataclass(frozen=True)
@@ -35,33 +43,45 @@ class Columns:
     captions: list[int]  # several in a table with `caption 1`, `caption 2` and so on
     split: int | None = None
     alias: int | None = None
+    split_is_certain: bool = True
 
     def rows(self, place: str, values: Sequence[Any]) -> Iterator[Row]:
         split, alias = (None if at is None else values[at] for at in (self.split, self.alias))
+        if not self.split_is_certain:
+            split = split_named(str(split))
         texts = [text for at in self.captions for text in _texts(values[at])]
         for text in [text for text in texts if text not in ("", None)] or [""]:
             yield row(place, values[self.image], text, split, alias)
 
 
 @lru_cache(maxsize=64)
-def find_columns(header: tuple[str, ...]) -> Columns | None:
-    names = [re.sub(r"[\W_]", "", re.sub(r"\(.*\)", "", name).lower()) for name in header]
+def find_columns(header: tuple[str, ...], results: bool = False) -> Columns | None:
+    """A file of `results` may keep references beside the system's captions, and they are never taken."""
+    names = [
+        re.sub(r"[\W_]", "", re.sub(r"\(.*\)|#\s*(?=\d)", "", name).replace("#", "no").lower())
+        for name in header
+    ]
 
     def matching(patterns: Sequence[str]) -> list[int]:
         found = ([i for i, name in enumerate(names) if re.fullmatch(pattern, name)] for pattern in patterns)
         return next(filter(None, found), [])
 
     keys = [*matching(_ID)[:1], *matching(_NAME)[:1]]
-    if not keys or "imgid" in names:
+    if not keys or "imgid" in names or names[keys[0]] == "name":
         keys += matching(_LESSER_ID)[:1]
-    if not (keys and (captions := matching(_CAPTION))):
+    captions = matching((*_WRITTEN, *_CAPTION) if results else _CAPTION)
+    if not (keys and captions) or (results and names[captions[0]].startswith("ref")):
         return None
-    return Columns(keys[0], captions, next(iter(matching(_SPLIT)), None), next(iter(keys[1:]), None))
+    split, alias = next(iter(matching((*_SPLIT, *_MAYBE_SPLIT))), None), next(iter(keys[1:]), None)
+    return Columns(keys[0], captions, split, alias, bool(matching(_SPLIT)))
 
 
 def _texts(value: Any) -> list[Any]:
-    if isinstance(value, str) and re.fullmatch(r"(?s)\[\s*([\"']).*[\"']\s*\]", value):  # a list in one cell
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            value = ast.literal_eval(value)
+    """A cell may hold a list, as JSON, Python or NumPy (with no commas) writes one."""
+    with suppress(ValueError, SyntaxError):
+        if isinstance(value, str) and value.startswith('[{"'):
+            value = orjson.loads(value)
+        elif isinstance(value, str) and re.fullmatch(rf"\[\s*(?:(?:{_QUOTED})[,\s]*+)++\]", value):
+            value = list(map(ast.literal_eval, re.findall(_QUOTED, value)))
     values = value if isinstance(value, list) else [value]
     return [each.get("raw", each.get("caption", each)) if isinstance(each, dict) else each for each in values]

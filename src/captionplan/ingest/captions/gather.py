@@ -61,11 +61,13 @@ def set_split(image: Described, split: str | None, path: Path) -> None:
 
 
 def _rows(path: Path, several: bool) -> Iterator[Row]:
-    """Hugging Face keeps a `metadata` file in each split's folder, and its names start from there."""
-    rows, folder = read_rows(path), path.absolute().parent.name
-    if path.stem.lower() != "metadata":
-        return rows
-    split = split_named(folder)
-    if not several:
-        return (row._replace(split=row.split or split) for row in rows)
-    return (Row(f"{folder}/{row.image}", row.caption, row.split or split, str(row.image)) for row in rows)
+    """Hugging Face keeps each split in a folder, with a `metadata` file inside it or above it."""
+    folder = path.absolute().parent.name
+    for row in read_rows(path):
+        if path.stem.lower() == "metadata":
+            name = f"{folder}/{row.image}" if several else str(row.image)
+            row = row._replace(
+                split=row.split or next(filter(None, map(split_named, name.split("/")[:-1])), None)
+            )
+            row = row._replace(image=name, alias=str(row.image)) if several else row
+        yield row

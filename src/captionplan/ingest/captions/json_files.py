@@ -1,5 +1,7 @@
 """Captions in JSON: Karpathy's splits, COCO's annotations and results, and lists or lines of records."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,20 +13,29 @@ from captionplan.ingest.captions.columns import find_columns
 from captionplan.ingest.captions.row import Row, row
 
 
-def read_json(path: Path, text: str) -> Iterator[Row]:
-    first, _, rest = text.lstrip().partition("\n")
-    if path.suffix.lower() == ".jsonl" or (first.rstrip().endswith("}") and rest.lstrip().startswith("{")):
+def read_json(path: Path, text: str, results: bool) -> Iterator[Row]:
+    text = re.sub(r'": NaN(?=\s*[,}])', '": null', text)  # as Python writes a missing value
+    if re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text):
         lines = ((f"{path}, line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
-        return _records((place, _parse(place, line)) for place, line in lines)
+        return _records(((place, _parse(place, line)) for place, line in lines), results)
     content = _parse(str(path), text)
     if not isinstance(content, dict):
-        return _records(_entries(path, content))
+        return _records(_entries(path, content), results)
     if "annotations" in content:
         return _coco(path, content)
     if "images" in content:
         return _karpathy(path, content["images"])
-    if find_columns(tuple(content)):
-        return _records([(str(path), content)])
+    if wrapped := next((content[key] for key in ("results", "predictions", "data") if key in content), None):
+        return _records(_entries(path, wrapped), results)
+    if find_columns(tuple(content), results):
+        return _records([(str(path), content)], results)
+    return _by_image(path, text, content)
+
+
+def _by_image(path: Path, text: str, content: dict[str, Any]) -> Iterator[Row]:
+    written = Counter(re.findall(r'[{,]\s*"([^"\\]*)"\s*:', text))
+    if twice := [key for key in content if written[key] > 1]:
+        raise InputError(f"{path} has the id {twice[0]} twice, and JSON keeps only the last. Keep one.")
     return _records((f"{path}, key {key}", {"image": key, "caption": own}) for key, own in content.items())
 
 
@@ -45,10 +56,10 @@ def _entries(path: Path, entries: Any, name: str = "entry") -> Iterator[tuple[st
         yield f"{prefix}{number}", entry
 
 
-def _records(records: Iterable[tuple[str, Any]]) -> Iterator[Row]:
+def _records(records: Iterable[tuple[str, Any]], results: bool = False) -> Iterator[Row]:
     for place, record in records:
         keys = tuple(record) if isinstance(record, dict) else ()
-        if (columns := find_columns(keys)) is None:
+        if (columns := find_columns(keys, results)) is None:
             raise InputError(
                 f"{place} needs an image (`image_id` or `file_name`) and a `caption` or `text`, "
                 f"but has {some(keys) or 'no keys'}."

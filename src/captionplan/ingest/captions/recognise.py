@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from captionplan.errors import InputError
@@ -15,15 +16,15 @@ from captionplan.ingest.text import lines, whole_text
 MAX_BYTES = 500_000_000
 
 
-def read_rows(path: Path) -> Iterator[Row]:
+def read_rows(path: Path, results: bool = False) -> Iterator[Row]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes. Is it a caption file?")
     if path.stat().st_size:
         check_download(path)
-    if is_json(path):
-        return read_json(path, whole_text(path))
+    if _is_json(path):
+        return read_json(path, whole_text(path), results)
     numbered = list(lines(path))
-    layout = find_layout(numbered)
+    layout = find_layout(numbered, results)
     plain = layout is None or layout.header is None or [*filter(None, layout.header)] == layout.header[:2]
     if plain and is_token_file(numbered) and not (layout and layout.columns.image):
         return read_token_file(path, numbered)
@@ -34,6 +35,14 @@ def read_rows(path: Path) -> Iterator[Row]:
     return read_table(path, numbered, layout)
 
 
-def is_json(path: Path) -> bool:
+def holds_captions(path: Path) -> bool:
+    """As opposed to a list of names."""
+    if _is_json(path):
+        return True
+    top = list(islice(lines(path), 100))
+    return is_token_file(top) or find_layout(top) is not None
+
+
+def _is_json(path: Path) -> bool:
     with path.open("rb") as file:
         return re.match(rb"(?:\xef\xbb\xbf)?\s*(?:\{\s*[\"}]|\[\s*[][{\"])", file.read(4096)) is not None

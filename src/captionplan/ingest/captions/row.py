@@ -30,7 +30,7 @@ def row(place: str, image: Any, caption: Any, split: Any = None, alias: Any = No
     if isinstance(image, float) and image.is_integer():  # as a data frame writes whole numbers
         image = int(image)
     if isinstance(image, str):
-        image = re.sub(r" *#\d+$", "", image.strip()) if "#" in image else image.strip()
+        image = re.sub(r"(?<! )#\d+$", "", image.strip()) if "#" in image else image.strip()
     if type(image) not in (str, int) or image == "":
         raise InputError(f"{place}: the image has no name or id. Give one on every row.")
     if not isinstance(caption, str | None):

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captionplan.data.ids import is_file_name
-from captionplan.errors import InputError
+from captionplan.errors import InputError, some
 from captionplan.ingest.captions.columns import Columns, find_columns
 from captionplan.ingest.captions.row import Row
 from captionplan.ingest.text import MAX_TITLE_LINES, note_title, trimmed, unquoted
+from captionplan.progress import say
 
 SEPARATORS = "\t|;,"
 MAX_LINES_A_CELL = 50
@@ -26,13 +27,17 @@ class Layout(NamedTuple):
     columns: Columns
 
 
-def find_layout(lines: Lines) -> Layout | None:
-    """From the first line that names the columns, or failing that the first with an image and some text."""
+def find_layout(lines: Lines, results: bool = False) -> Layout | None:
+    """From the line that names the columns, or failing that the first with an image and some text."""
     filled = islice((i for i, (_, line) in enumerate(lines) if trimmed(line)), MAX_TITLE_LINES + 1)
     readings = [(at, separator, _cells(lines, at, separator)[0]) for at in filled for separator in SEPARATORS]
-    for start, separator, cells in readings:
-        if columns := find_columns(tuple(cells)):
-            return Layout(start, separator, cells, columns)
+    headers = [
+        Layout(start, separator, cells, columns)
+        for start, separator, cells in readings
+        if (columns := find_columns(tuple(cells), results))
+    ]
+    if headers:  # a title such as "Photos, captions" may come before the real one
+        return next(layout for layout in headers if layout.header == headers[-1].header)
     for names_image in (is_file_name, _is_id):
         # A caption may hold another separator, so the reading with the shortest name is the right one.
         found = [
@@ -48,37 +53,51 @@ def find_layout(lines: Lines) -> Layout | None:
 
 
 def read_table(path: Path, lines: Lines, layout: Layout) -> Iterator[Row]:
-    start, separator, header, columns = layout
-    for number, line in lines[:start]:
+    at, separator, header, columns = layout
+    while header is None and at and _is_id(trimmed(lines[at - 1][1])):  # a row whose caption is empty
+        at -= 1
+    for number, line in lines[:at]:
         if trimmed(line):
             note_title(path, number, line.strip())
     named = len(_unpadded(header)) if header else max(columns.image, *columns.captions) + 1
-    # Typed by hand, the last column may hold the separator. A spreadsheet would have padded the header.
-    may_run_on = columns.captions == [named - 1] and separator != "\t" and len(header or ()) <= named
-    at, widths = start, set()
+    if header and named > 2:
+        split = "" if columns.split is None else f", splits from {header[columns.split]!r}"
+        captions = some([repr(header[i]) for i in columns.captions])
+        say(f"{path}: images from {header[columns.image]!r}, captions from {captions}{split}.")
     while at < len(lines):
         number, line = lines[at]
         cells, used = _cells(lines, at, separator)
         at, place, cells = at + used, f"{path}, line {number}", _unpadded(cells)
-        if not trimmed("".join(cells)) or (header and cells == header[:named]):
-            continue
-        widths.add(len(cells))
-        if len(cells) > named:
-            if not may_run_on or len(cells) != len(_unpadded(line.strip().split(separator))):
-                raise InputError(
-                    f"{place} has {len(cells)} cells, and there are {named} named columns. Name every column "
-                    f"in a header row, and put a caption that holds {separator!r} in quotation marks."
-                )
-            cells = [*cells[: named - 1], line.split(separator, named - 1)[-1]]
-        elif len(cells) == named - 1 == columns.captions[0] and (
-            both := re.fullmatch(r"(\d+)\s+(.+)", cells[-1])
-        ):
-            cells[-1:] = both.groups()  # results.csv has a row that lacks its second pipe
-        yield from columns.rows(place, cells + [""] * (named - len(cells)))
-    if header is None and min(widths) > named:
-        raise InputError(
-            f"{path} has more than two columns. Name them in a header row, with image and caption."
-        )
+        if trimmed("".join(cells)) and not (header and cells == header[:named]):
+            yield from columns.rows(place, _fitted(cells, line.strip("\n"), layout, named, place))
+
+
+def _fitted(cells: list[str], line: str, layout: Layout, named: int, place: str) -> list[str]:
+    """The row with one cell for each named column."""
+    _, separator, header, columns = layout
+    raw, caption = line.split(separator), columns.captions[-1]
+    is_last = columns.captions == [named - 1]
+    if is_last and len(cells) == caption and (both := re.fullmatch(r"(\d+)\s+(.+)", cells[-1])):
+        return [*cells[:-1], *both.groups()]  # results.csv has a row that lacks its second pipe
+    prose = '"' not in line and all(part[:1] in " " for part in raw[caption + 1 :]) and separator != "\t"
+    pushed = (
+        header and prose and len(raw) > len(header) and raw[caption + 1].strip() and raw[caption][:1] != " "
+    )
+    if len(cells) <= named and not pushed:
+        return cells + [""] * (named - len(cells))
+    # Typed by hand, the last column may hold the separator. A spreadsheet would have padded the header.
+    typed = len(header) == named if header else all(part[:1] in " 0123456789" for part in raw[named:])
+    if (
+        is_last
+        and typed
+        and separator != "\t"
+        and len(cells) == len(_unpadded([part.strip() for part in raw]))
+    ):
+        return [*cells[:caption], line.split(separator, caption)[-1]]
+    raise InputError(
+        f"{place} has {len(raw)} cells, and there are {named} named columns. Name every column in a header "
+        f"row, and put a caption that holds {separator!r} in quotation marks."
+    )
 
 
 def _cells(lines: Lines, at: int, separator: str) -> tuple[list[str], int]:
@@ -90,7 +109,9 @@ def _cells(lines: Lines, at: int, separator: str) -> tuple[list[str], int]:
     cells = line.split(separator)
     if '"' in line:
         below = (text for _, text in lines[at + 1 : at + MAX_LINES_A_CELL])
-        record = chain([line.rstrip(" ")], takewhile(lambda text: not _starts_a_row(text, separator), below))
+        record = chain(
+            [line.rstrip(" ")], takewhile(lambda text: not _starts_a_row(text, line, separator), below)
+        )
         reader = csv.reader(record, delimiter=separator, strict=True, skipinitialspace=True)
         try:
             cells, used = next(reader), reader.line_num
@@ -99,9 +120,10 @@ def _cells(lines: Lines, at: int, separator: str) -> tuple[list[str], int]:
     return [cell.strip() for cell in cells], used
 
 
-def _starts_a_row(line: str, separator: str) -> bool:
+def _starts_a_row(line: str, above: str, separator: str) -> bool:
     cells = [cell.strip(' "\n') for cell in line.split(separator)]
-    return len(cells) > 1 and (_is_id(cells[0]) or (is_file_name(cells[-1]) and '"' not in line))
+    names_image = is_file_name if is_file_name(above.partition(separator)[0].strip(' "')) else _is_id
+    return len(cells) > 1 and (names_image(cells[0]) or (is_file_name(cells[-1]) and '"' not in line))
 
 
 def _is_id(cell: str) -> bool:

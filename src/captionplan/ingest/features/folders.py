@@ -55,7 +55,7 @@ def _array(path: Path) -> np.ndarray:
         with path.open("rb") as file:
             array = np.load(file)
             if not isinstance(array, np.ndarray):
-                if (name := next((key for key in _KEYS if key in array), None)) is None:
+                if (name := next((key for key in array if key in _KEYS or len(array) == 1), None)) is None:
                     raise BadRow(f"{path.name} has no array `feat`, only {', '.join(array)}")
                 if array.zip.getinfo(f"{name}.npy").file_size > _MAX_BYTES:
                     raise BadRow(f"{path.name} unpacks to over {_MAX_BYTES:,} bytes")

@@ -9,7 +9,7 @@ from captionplan.ingest.labels import MAX_LABELS
 from captionplan.ingest.text import MAX_TITLE_LINES, note_title, numbered_lines, unquoted
 from captionplan.progress import say
 
-VISUAL_GENOME_SIZES = (1600, 400)
+VISUAL_GENOME = {"objects": 1600, "attributes": 400}
 
 _NO_CLASS = re.compile(r"__\w+__|background|no.attribute")
 _HEADER = re.compile(r"#.*|(?:(?:class|label|object|attribute|name|vocab)e?s?[ _]?)+")
@@ -29,11 +29,11 @@ class Names:
             say(f"{path} has class ids, which are left out: give --{option} {option}_vocab.txt to keep them.")
 
 
-def read_vocabulary(path: Path) -> list[str]:
+def read_vocabulary(path: Path, option: str) -> list[str]:
     """A name a line, in the order of the class ids, less the background class that some copies start with."""
     names: list[str] = []
     for number, line in numbered_lines(path):
-        name = re.sub(r" *[,;\t] *", ",", unquoted(line).lower())
+        name = re.sub(r" *[,;\t] *", ",", unquoted(re.sub(r"^\d+[\t,;:] *(?=\S)", "", line)).lower())
         if number <= MAX_TITLE_LINES and not names and _HEADER.fullmatch(name):
             note_title(path, number, line)
         elif names or not _NO_CLASS.fullmatch(name):
@@ -42,10 +42,13 @@ def read_vocabulary(path: Path) -> list[str]:
             raise InputError(f"{path} has over {MAX_LABELS:,} names. Is it the right file?")
     if not names or names[0].startswith(("<", "{")):
         raise InputError(f"{path} is not a list of names, one a line. Download it again.")
-    for size in VISUAL_GENOME_SIZES:
-        if 0 < len(names) - size <= MAX_TITLE_LINES:
+    for sort, size in VISUAL_GENOME.items():
+        if abs(len(names) - size) <= MAX_TITLE_LINES and (sort, size) != (option, len(names)):
+            remedy = (
+                "A line more or less would shift every label" if sort == option else f"Give it as --{sort}"
+            )
             raise InputError(
-                f"{path} has {len(names):,} names, starting with {names[0]!r}, and Visual Genome's list has "
-                f"{size:,}. Remove the extra lines, which would shift every label."
+                f"{path} has {len(names):,} names, starting with {names[0]!r}, and Visual Genome has "
+                f"{size:,} {sort}. {remedy}."
             )
     return names

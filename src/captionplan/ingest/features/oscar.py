@@ -13,13 +13,11 @@ import orjson
 from captionplan.data.image import NO_LABEL
 from captionplan.errors import InputError
 from captionplan.ingest.features.names import Names
+from captionplan.ingest.features.pairing import label_of_each, own_boxes
 from captionplan.ingest.features.source import MAX_REGIONS, BadRow, Detected, Guesses, Source, check_shape
 from captionplan.ingest.features.tsv import MAX_ROW, count, decode, key, tsv_source
 from captionplan.ingest.labels import MAX_LABELS
 from captionplan.ingest.text import unquoted
-
-SAME_BOX = 0.9  # the IoU at which a label is a region's
-GEOMETRY = 6  # the last columns of the features: two corners and two sides, as fractions of the image
 
 
 class _Labels(NamedTuple):
@@ -72,10 +70,10 @@ def read_oscar(path: Path, columns: int, labels: list[Path], sizes: list[Path], 
 
     def parse(image_id: str, *cells: str) -> Detected:
         features, image_id = _features(cells), key(image_id)
-        boxes, found = _own_boxes(features), _labels(label_rows.get(image_id))
+        boxes, found = own_boxes(features), _labels(label_rows.get(image_id))
         size = _size(size_rows.get(image_id)) or found.size
         if boxes is not None:
-            owners = _by_box(boxes, found.boxes, size)
+            owners = label_of_each(boxes, found.boxes, size)
         elif len(found.names) == len(features):  # with no boxes to compare, equal counts are all the evidence
             owners, boxes = np.arange(len(features)), found.boxes
         else:
@@ -129,33 +127,3 @@ def _size(row: Any) -> tuple[int, int] | None:
         if isinstance(row, dict) and width in row and height in row:
             return count(row[width]), count(row[height])
     return None
-
-
-def _own_boxes(features: np.ndarray) -> np.ndarray | None:
-    """The corners in the last columns, if the two sides after them agree, in either order."""
-    if features.shape[1] <= GEOMETRY:
-        return None
-    corners, sides = features[:, -GEOMETRY:-2], features[:, -2:]
-    spans = corners[:, 2:] - corners[:, :2]
-    agree = np.allclose(np.sort(spans), np.sort(sides), atol=0.02)
-    return corners if agree and 0 < spans.max() <= 1.5 else None
-
-
-def _by_box(boxes: np.ndarray, rects: np.ndarray, size: tuple[int, int] | None) -> np.ndarray:
-    """[N] the label whose box is each region's. The labels may be fewer, more, or another detector's."""
-    if len(rects) == 0:
-        return np.full(len(boxes), NO_LABEL)
-    with np.errstate(all="ignore"):
-        # Without a size, take it that the two sets of boxes reach equally far.
-        scale = size or rects[:, 2:].max(axis=0) / boxes[:, 2:].max(axis=0)
-        a, b = boxes[:, None], (rects / np.tile(scale, 2))[None]
-        shared = (
-            (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(-1)
-        )
-        areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
-        overlap = np.nan_to_num(shared / (areas - shared))
-    best = overlap.argmax(axis=1)
-    if len(rects) == len(boxes):  # two regions may have one box
-        best = np.where(overlap.diagonal() >= overlap.max(axis=1), np.arange(len(boxes)), best)
-    mutual = overlap.max(axis=1) >= overlap.max(axis=0)[best]
-    return np.where(mutual & (overlap.max(axis=1) >= SAME_BOX), best, NO_LABEL)

@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import yaml
 
-from captionplan.errors import InputError
+from captionplan.errors import InputError, some
 from captionplan.ingest.downloads import check_download
 from captionplan.ingest.features import folders
 from captionplan.ingest.features.bottom_up import read_bottom_up
@@ -56,9 +56,12 @@ def open_sources(paths: Sequence[Path], names: Names) -> list[Source]:
         elif kind in ("oscar", "vinvl"):
             labels, sizes = (_companions(path, wanted, list(found.values())) for wanted in _BESIDE)
             sources.append(read_oscar(path, 2 if kind == "oscar" else 3, labels, sizes, names))
-        for shard in _shards(path.with_suffix("")) if path.suffix[1:].isdigit() else ():
-            if shard.resolve() not in found:
-                say(f"{shard} is another shard of {path.name}, and was not given.")
+    for stem in dict.fromkeys(p.with_suffix("") if p.suffix[1:].isdigit() else p for p, _ in found.values()):
+        shards = _shards(stem)
+        if others := [shard.name for shard in shards if shard.resolve() not in found]:
+            say(f"{stem} has other shards, which were not given: {some(others)}.")
+        elif shards and int(shards[-1].suffix[1:]) >= len(shards) + stem.exists():
+            say(f"{stem} seems to lack a shard. There are only {some([s.name for s in shards])}.")
     if not sources:
         raise InputError(f"There are no region features in {paths[0]}. Give {FORMATS}.")
     return sources
