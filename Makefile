@@ -9,9 +9,7 @@ RECIPE ?= $(if $(filter stage5,$@),compcap-tiny,hsplan-tiny)
 RUN    ?= runs/$(notdir $(patsubst %/,%,$(DATA)))-$(basename $(notdir $(RECIPE)))
 ARGS   ?=
 
-ifneq ($(filter-out 1,$(GPUS) $(CPUS) $(NODES)),)
-$(error Training uses one device, so GPUS, CPUS and NODES cannot be set)
-endif
+DEVICES := $(strip $(if $(GPUS),--gpus $(GPUS)) $(if $(CPUS),--cpus $(CPUS)) $(if $(NODES),--nodes $(NODES)))
 
 STAGE_1 := pointer
 STAGE_2 := captioner
@@ -20,21 +18,25 @@ STAGE_4 := scst
 STAGE_5 := completeness
 STAGES  := stage1 stage2 stage3 stage4 stage5
 
-.PHONY: demo install test $(STAGES)
+.PHONY: bench demo install test $(STAGES)
 .NOTPARALLEL:
 
 demo: install
 	$(BIN)/captionplan demo --out runs/demo --overwrite
 
 $(STAGES): stage%: install $(if $(filter $(SYNTH),$(DATA)),$(SYNTH)/dataset.json)
-	$(BIN)/captionplan train "$(RECIPE)" --data "$(DATA)" --run "$(RUN)" --through $(STAGE_$*) $(ARGS)
+	$(LAUNCHER) $(BIN)/captionplan train "$(RECIPE)" --data "$(DATA)" --run "$(RUN)" --through $(STAGE_$*) $(strip $(DEVICES) $(ARGS))
+
+bench: install
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/scoring.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 install: $(VENV)/.installed
 

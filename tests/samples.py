@@ -9,6 +9,7 @@ from PIL import Image
 
 from captionplan.annotate.mining import mine
 from captionplan.data.batch import Regions
+from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.features import PER_REGION, as_stored
 from captionplan.data.inventory import Inventory
 from captionplan.data.tokenizer import tokenize
@@ -30,6 +31,16 @@ def quick_recipe(*overrides):
 
 def quick_compcap(*overrides):
     return load_recipe("compcap-tiny", [*QUICK[:2], *(f"{s}.epochs=1" for s in COMPCAP_STAGES), *overrides])
+
+
+def quick_transformer(*overrides):
+    return load_recipe("transformer-tiny", [*QUICK[:2], "captioner.epochs=1", "scst.epochs=1", *overrides])
+
+
+def same_weights(a, b):
+    """Of two stages' folders."""
+    a, b = Checkpoint.load(a / "model.ckpt").weights, Checkpoint.load(b / "model.ckpt").weights
+    return all(torch.equal(a[key], b[key]) for key in a)
 
 
 def compcap(seed=0, shortcuts=True):

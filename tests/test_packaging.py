@@ -34,6 +34,13 @@ def test_make_stage3_makes_the_data_and_trains_through_joint():
     )
 
 
+def test_make_passes_on_the_devices():
+    planned = subprocess.check_output(
+        ["make", "--dry-run", "stage2", "GPUS=4", "NODES=2"], cwd=ROOT, text=True
+    )
+    assert "--through captioner --gpus 4 --nodes 2" in planned
+
+
 def test_make_stage5_trains_compcap():
     planned = subprocess.check_output(["make", "--dry-run", "stage5"], cwd=ROOT, text=True)
     assert (

@@ -1,5 +1,6 @@
 # Learns the scenes of `captionplan synth` in under a minute on two cores.
 seed: 0
+precision: fp32  # too small to gain from bf16
 model:
   name: compcap
   classifier_width: 128

@@ -12,15 +12,20 @@ T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 30
 
 
+muted = False  # on every rank but the first
+
+
 def say(message: str) -> None:
-    Console(stderr=True).print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    Console(stderr=True, quiet=muted).print(
+        message, markup=False, highlight=False, emoji=False, soft_wrap=True
+    )
 
 
 def track(
     items: Iterable[T], description: str, total: float, weight: Callable[[T], float] = lambda _: 1
 ) -> Iterator[T]:
     """Yield `items` under a bar on a terminal, or with an occasional line in a log file."""
-    console, done, last_line = Console(stderr=True), 0.0, time.monotonic()
+    console, done, last_line = Console(stderr=True, quiet=muted), 0.0, time.monotonic()
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(description, total=total)

@@ -1,7 +1,7 @@
 import torch
 
 from captionplan.data.batch import NO_REGION, Scaling
-from captionplan.data.datamodule import Batches, CaptionDataModule, EpochOrder
+from captionplan.data.datamodule import Batches, CaptionDataModule, Deal, epoch_order
 from captionplan.data.vocabulary import EOS
 
 
@@ -30,19 +30,21 @@ def test_scaling_standardises_real_regions(dataset):
 
 def test_the_order_follows_from_seed_and_epoch_alone():
     def order(seed, epoch):
-        sampler = EpochOrder(range(25), 10, seed)
-        sampler.set_epoch(epoch)
         torch.rand(1)
-        return list(sampler)
+        return epoch_order(range(25), 10, seed, epoch)
 
     assert order(0, 1) == order(0, 1)
     assert order(0, 0) != order(0, 1) != order(1, 1)
     assert sorted(image for batch in order(0, 1) for image in batch) == list(range(25))
 
 
+def test_a_batch_is_dealt_as_evenly_as_it_goes():
+    assert [list(Deal([7] * 10, rank, 4).own) for rank in range(4)] == [[0, 1, 2], [3, 4, 5], [6, 7], [8, 9]]
+
+
 def test_workers_read_what_the_main_process_reads(dataset):
     alone, helped = (
-        list(CaptionDataModule(dataset, None, 20, 8, workers=n).train_dataloader()) for n in (0, 2)
+        list(CaptionDataModule(Batches(dataset, None, 20), 8, workers=n).train_dataloader()) for n in (0, 2)
     )
     torch.testing.assert_close(alone, helped, rtol=0, atol=0)
     assert sorted(torch.cat([batch.images for batch in alone]).tolist()) == dataset.split("train")

@@ -76,7 +76,7 @@ def test_cached_decoding_equals_teacher_forcing():
 def test_samples_come_from_the_distribution_that_scst_differentiates(temperature):
     model, one, candidates = talker(1), images(1), every_caption(3)
     expected = sample_log_probs(model, model.encode(regions(one)), candidates[None], temperature)[0].exp()
-    drawn = sample(start(model, one), 20_000, 3, temperature)[0]
+    drawn = sample(start(model, one), torch.rand(1, 20_000, 3), temperature)[0]
     observed = (drawn[:, None] == candidates).all(dim=2).float().mean(dim=0)
     assert expected.sum().item() == pytest.approx(1)
     torch.testing.assert_close(observed, expected, atol=0.015, rtol=0)
@@ -88,7 +88,7 @@ def test_no_caption_is_empty_or_holds_a_special_token():
     model.writer.output.bias[EOS] = 50
     written = [
         greedy(start(model), 8),
-        sample(start(model), 4, 8)[:, 3],
+        sample(start(model), torch.rand(6, 4, 8))[:, 3],
         beam_search(start(model), BeamSettings(), 8),
     ]
     for caption in (caption for captions in written for caption in trimmed(captions)):

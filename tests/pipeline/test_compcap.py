@@ -88,7 +88,7 @@ def test_banning_and_weighting_change_the_pool(caption):
         (["--weight", "dog=nan"], "dog=2.5"),
         (["--ban", "a,an,the"], "Ban fewer"),
         (["--set", "composer.phrase=3"], "Did you mean composer.phrases?"),
-        (["--set", "model.width=8"], "only keys under decoding and composer"),
+        (["--set", "model.width=8"], "keys under decoding and composer"),
         (["--set", "scst.lr=1"], "another kind of model"),
     ],
 )

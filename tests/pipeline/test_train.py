@@ -1,11 +1,12 @@
+import math
 import os
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
-from filelock import FileLock
 
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.errors import InputError
@@ -13,7 +14,11 @@ from captionplan.pipeline.evaluate import evaluate
 from captionplan.pipeline.recipe import load_recipe
 from captionplan.pipeline.train import train
 from captionplan.stages.captioner import CaptionerStage
-from tests.samples import quick_recipe
+from captionplan.stages.scst import SCSTStage
+from captionplan.stages.stage import Stage
+from tests.samples import quick_compcap, quick_recipe, quick_transformer, same_weights
+
+TWO_EPOCHS = quick_transformer("captioner.epochs=2", "captioner.lr=0.02", "captioner.warmup_steps=0")
 
 
 def finished(run):
@@ -21,9 +26,10 @@ def finished(run):
     return {path.parent.name: path.stat().st_mtime_ns for path in run.glob("*/model.ckpt")}
 
 
-def same_weights(a, b):
-    a, b = Checkpoint.load(a / "model.ckpt").weights, Checkpoint.load(b / "model.ckpt").weights
-    return all(torch.equal(a[key], b[key]) for key in a)
+@pytest.fixture(scope="module")
+def unbroken(scenes, tmp_path_factory):
+    train(TWO_EPOCHS, scenes, run := tmp_path_factory.mktemp("unbroken"))
+    return run
 
 
 @pytest.fixture
@@ -81,28 +87,45 @@ def test_overwrite_never_deletes_the_starting_checkpoint(scenes, run):
     assert len(finished(run)) == 4
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_terminated_stage_is_not_finished_and_resumes_exactly(scenes, tmp_path, monkeypatch, workers):
-    recipe = quick_recipe("captioner.epochs=3", f"data.workers={workers}")
-    train(recipe, scenes, tmp_path / "whole", through="captioner")
-
-    def terminate(stage, *_):
-        if stage.global_step == 5:  # in the second epoch
+@pytest.mark.parametrize(
+    ("stage", "hook", "step", "left"),
+    [
+        (CaptionerStage, "on_train_batch_start", 5, [6, 7]),
+        (CaptionerStage, "on_train_batch_start", 3, [4, 5, 6, 7]),  # an epoch's last, before its validation
+        (CaptionerStage, "on_validation_batch_start", 8, []),
+        (SCSTStage, "on_validation_batch_start", 0, [0, 1, 2, 3]),
+    ],
+)
+def test_a_terminated_stage_repeats_no_step_and_resumes_exactly(
+    scenes, unbroken, tmp_path, monkeypatch, stage, hook, step, left
+):
+    def terminate(module, *_):
+        if module.trainer.datamodule.step == step:
             os.kill(os.getpid(), signal.SIGTERM)
 
     with monkeypatch.context() as patch:
-        patch.setattr(CaptionerStage, "on_train_batch_start", terminate)
+        patch.setattr(stage, hook, terminate)
         with pytest.raises(SystemExit, match="143"):
-            train(recipe, scenes, tmp_path / "broken")
-    assert set(finished(tmp_path / "broken")) == {"pointer"}
+            train(TWO_EPOCHS, scenes, tmp_path)
+    assert ("captioner" in finished(tmp_path), "scst" in finished(tmp_path)) == (stage is SCSTStage, False)
 
-    epochs = set()
-    monkeypatch.setattr(
-        CaptionerStage, "on_train_batch_start", lambda stage, *_: epochs.add(stage.current_epoch)
-    )
-    train(recipe, scenes, tmp_path / "broken", through="captioner")
-    assert epochs == {1, 2}
-    assert same_weights(tmp_path / "broken" / "captioner", tmp_path / "whole" / "captioner")
+    steps = []
+    monkeypatch.setattr(stage, "on_train_batch_start", lambda m, *_: steps.append(m.trainer.datamodule.step))
+    train(TWO_EPOCHS, scenes, tmp_path)
+    assert steps == left
+    for name in ("captioner", "scst"):
+        assert same_weights(tmp_path / name, unbroken / name)
+    assert not list(tmp_path.glob("*/resume.ckpt"))
+
+
+def test_scst_keeps_its_start_unless_an_epoch_beats_it(scenes, unbroken, tmp_path, monkeypatch):
+    def spoil(stage, *_):
+        stage.model.writer.output.bias.data[-1] = 50
+
+    monkeypatch.setattr(SCSTStage, "on_train_batch_start", spoil)
+    train(TWO_EPOCHS, scenes, tmp_path, init=unbroken / "captioner")
+    assert Checkpoint.load(tmp_path / "scst" / "model.ckpt").validation["epoch"] == 0
+    assert same_weights(tmp_path / "scst", unbroken / "captioner")
 
 
 def test_the_best_epoch_is_kept_not_the_last(scenes, tmp_path, monkeypatch):
@@ -117,15 +140,41 @@ def test_the_best_epoch_is_kept_not_the_last(scenes, tmp_path, monkeypatch):
     assert kept.weights["writer.output.bias"][1] < 1
 
 
-def test_a_diverged_stage_is_not_finished(scenes, tmp_path):
-    with pytest.raises(InputError, match=r"Lower pointer\.lr"):
-        train(quick_recipe("pointer.lr=1e30"), scenes, tmp_path)
-    assert not finished(tmp_path)
+def test_a_loss_that_is_not_finite_stops_the_run_and_names_the_batch(scenes, dataset, tmp_path, monkeypatch):
+    seen = []
+
+    def loss(stage, batch):
+        seen.append(dataset.images[batch.images[0]].id)
+        return stage.model.writer.output.bias.sum() * (math.nan if len(seen) == 3 else 1)
+
+    monkeypatch.setattr(CaptionerStage, "loss", loss)
+    with pytest.raises(InputError, match=r"not finite in epoch 1, batch 3, .*Lower captioner\.lr") as stopped:
+        train(replace(TWO_EPOCHS, checkpoint_seconds=0), scenes, tmp_path)
+    assert seen[-1] in str(stopped.value)
+    saved = torch.load(tmp_path / "captioner" / "resume.ckpt")
+    assert (saved["step"], finished(tmp_path)) == (2, {})
+    assert saved["weights"]["writer.output.bias"].isfinite().all()
 
 
-def test_a_second_job_on_a_run_folder_is_refused(scenes, tmp_path):
-    with FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="Another job"):
-        train(quick_recipe(), scenes, tmp_path)
+@pytest.mark.parametrize("recipe", [quick_recipe, quick_compcap, quick_transformer])
+def test_every_stage_trains_in_bf16_and_reaches_the_weights_that_it_does_in_fp32(
+    scenes, tmp_path, monkeypatch, recipe
+):
+    reached = {"fp32": set(), "bf16": set()}
+
+    def note(stage, _):
+        names = (name for name, p in stage.model.named_parameters() if p.grad is not None)
+        reached[stage.task.precision] |= {(type(stage), name) for name in names}
+
+    monkeypatch.setattr(Stage, "on_before_optimizer_step", note)
+    extra = ["joint.predicted_plans=0.5"] if recipe is quick_recipe else []
+    for precision in reached:
+        train(recipe(f"precision={precision}", *extra), scenes, tmp_path / precision)
+    assert reached["bf16"] == reached["fp32"]
+    record = evaluate([tmp_path / "bf16"], scenes)
+    assert {cost["precision"] for cost in [record.cost, *record.models[0]["cost"]]} == {"bf16"}
+    first = record.models[0]["cost"][0]["stage"]
+    assert not same_weights(tmp_path / "bf16" / first, tmp_path / "fp32" / first)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def shuffled(tmp_path_factory):
 def test_the_pointer_learns_the_order_of_mention(true, shuffled):
     order, control = true[0]("pointer").plan_order, shuffled[0]("pointer").plan_order
     assert order["pointer_pairs"] > 0.72 > 0.62 > order["confidence_pairs"]
-    assert order["pointer_first"] > control["pointer_first"] + 0.15
+    assert order["pointer_pairs"] > control["pointer_pairs"] + 0.15
 
 
 @pytest.mark.parametrize("stage", ["captioner", "joint", "scst"])

@@ -13,13 +13,12 @@ from captionplan.stages.captioner import CaptionerSettings, CaptionerStage
 from captionplan.stages.joint import JointSettings, JointStage
 from captionplan.stages.pointer import PointerStage
 from captionplan.stages.reward import CiderReward
-from captionplan.stages.stage import Stage, StageSettings, Task
+from captionplan.stages.stage import StageSettings, Task
 from tests.samples import network
 
 
 @pytest.fixture
-def task(dataset, monkeypatch):
-    monkeypatch.setattr(Stage, "log_mean", lambda *_: None)  # there is no Trainer to log to
+def task(dataset):
     return Task(dataset, 20, BeamSettings())
 
 
@@ -67,7 +66,7 @@ def test_the_reward_is_cider_d_on_the_training_split_with_the_end_token(dataset)
 @pytest.mark.parametrize(("baseline", "advantages"), [("mean", [-2.5, -1, 3.5]), ("greedy", [0, 1, 4])])
 def test_scst_weights_each_sample_by_its_advantage(task, batch, monkeypatch, baseline, advantages):
     stage = scst.SCSTStage(network(), scst.SCSTSettings(samples=3, baseline=baseline), task)
-    stage.reward = lambda words, _: torch.tensor([1.0, 2, 5])[: words.shape[1]].expand(3, -1)
+    stage.reward = lambda words, _: torch.tensor([1.0, 2, 5, 1])[: words.shape[1]].expand(3, -1)
     log_probs = torch.zeros(3, 3, requires_grad=True)
     monkeypatch.setattr(scst, "sample_log_probs", lambda *_: log_probs)
     stage.loss(batch).backward()

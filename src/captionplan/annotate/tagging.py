@@ -19,6 +19,7 @@ from captionplan.data.storage import fingerprint
 from captionplan.data.tagger import Tagger
 from captionplan.data.tags import TaggedFeatures, write_tags
 from captionplan.progress import say, track
+from captionplan.ranks import default_device
 
 HIDDEN, DROPOUT, RATE, WEIGHT_DECAY = 256, 0.3, 2e-3, 0.1
 BATCH, EPOCHS, LEAST_STEPS, MOST_STEPS = 32, 6, 100, 4000
@@ -69,7 +70,7 @@ def _fit(
     features: FeatureFile, rows: np.ndarray, mentioned: list[list[int]], labels: int
 ) -> dict[str, np.ndarray]:
     """One network's weights, with the scaling of its input folded into them."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = default_device()
     torch.manual_seed(0)
     scaling = Scaling.measure(features.sample(rows.tolist()))
     mean, spread = scaling.mean.to(device), scaling.spread.to(device)

@@ -1,5 +1,7 @@
 """The `captionplan` command. Each command imports its pipeline when called, so `--help` is quick."""
 
+import errno
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -30,8 +32,17 @@ Best = Annotated[
 ]
 Changes = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change a `decoding` or `composer` key. May be repeated."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change `precision`, or a `decoding` or `composer` key. May be repeated.",
+    ),
 ]
+Gpus = Annotated[
+    int | None, Option(min=1, metavar="N", help="GPUs on each node. By default one, if there is one.")
+]
+Cpus = Annotated[int | None, Option(min=1, max=256, metavar="N", help="Processes on each node, with no GPU.")]
+Nodes = Annotated[int | None, Option(min=1, metavar="N", help="Machines, under torchrun or srun.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
 
 
@@ -175,12 +186,17 @@ def train(
     through: Annotated[str | None, Option(metavar="STAGE", help="Stop after this stage.")] = None,
     init: Annotated[Path | None, Option(metavar="CHECKPOINT", help="Go on from this model's stage.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Discard stages whose settings differ.")] = False,
+    gpus: Gpus = None,
+    cpus: Cpus = None,
+    nodes: Nodes = None,
 ) -> None:
     """Train a recipe's missing stages. Run it again to resume."""
+    from captionplan.pipeline.devices import Devices
     from captionplan.pipeline.recipe import load_recipe
     from captionplan.pipeline.train import train
 
-    train(load_recipe(recipe, overrides or []), data, run, through, init, overwrite)
+    devices = Devices.choose(gpus, cpus, nodes)
+    train(load_recipe(recipe, overrides or []), data, run, through, init, overwrite, devices)
 
 
 @app.command()
@@ -201,13 +217,18 @@ def evaluate(
     best: Best = 1,
     changes: Changes = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Also write COCO's results format.")] = None,
+    gpus: Gpus = None,
+    cpus: Cpus = None,
+    nodes: Nodes = None,
     as_json: AsJson = False,
 ) -> None:
     """Caption a split and score it."""
+    from captionplan.pipeline.devices import Devices
     from captionplan.pipeline.evaluate import evaluate
     from captionplan.pipeline.networks import Search
 
-    record = evaluate(runs, data, split, stage, Search(beam, best, changes or ()), metrics, oracle, out)
+    search, devices = Search(beam, best, changes or ()), Devices.choose(gpus, cpus, nodes)
+    record = evaluate(runs, data, split, stage, search, metrics, oracle, out, devices)
     if as_json:
         show.as_json({key: value for key, value in vars(record).items() if key != "captions"})
     else:
@@ -267,6 +288,7 @@ def caption(
 
 
 def main() -> None:
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # DDP advises on arguments that a user cannot reach
     try:
         app(prog_name="captionplan")
     except InputError as error:
@@ -279,8 +301,12 @@ def main() -> None:
         PermissionError,
     ) as error:
         _fail(f"{error.filename}: {error.strerror}. Check the path." if error.filename else str(error))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _fail(f"{error.strerror}. What was saved before is whole. Make room, and run the same command.", 1)
 
 
-def _fail(message: str) -> None:
+def _fail(message: str, status: int = 2) -> None:
     print(f"captionplan: {message}", file=sys.stderr)
-    sys.exit(2)
+    sys.exit(status)

@@ -95,12 +95,34 @@ class Trees(NamedTuple):
     merges: Tensor  # [merges, 6] caption, start, connector start, connector end, end, the connector's class
 
 
+class Share(NamedTuple):
+    """Where a rank's images lie in the whole batch, which is the same on any number of ranks."""
+
+    images: int  # in the whole batch
+    captions: int
+    first_image: int = 0
+    first_caption: int = 0
+    weight: int = 1  # the number of ranks, since DDP averages over them; 0 for a rank that was dealt nothing
+
+    def mean(self, total: Tensor, count: int) -> Tensor:
+        """A sum over this share, as its part of the mean over `count` things in the whole batch."""
+        return total * (self.weight / max(count, 1))
+
+
 class Batch(NamedTuple):
+    """CompCap draws its negatives from the whole batch's text, so with `trees` the captions are all of the
+    batch's, and those of other ranks' images are numbered outside 0 to B - 1.
+    """
+
     images: Tensor  # [B] positions in the dataset
     regions: Regions
     captions: Captions  # each image's references
     plans: Plans  # their oracle plans
+    share: Share
     trees: Trees | None = None  # for CompCap
+
+    def owns(self, image: Tensor) -> Tensor:
+        return (image >= 0) & (image < len(self.images))
 
 
 def padded(rows: Sequence[np.ndarray], fill: int) -> Tensor:

@@ -1,6 +1,5 @@
 """A trained model, with all it needs to caption without its dataset. See docs/formats.md."""
 
-import pickle
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,9 +13,10 @@ from captionplan.data.dataset import Dataset
 from captionplan.data.features import FeatureFile
 from captionplan.data.image import FeatureKind
 from captionplan.data.inventory import Inventory
-from captionplan.data.storage import Format, written_whole
+from captionplan.data.storage import Format
 from captionplan.data.tagger import Tagger
 from captionplan.data.tags import RetaggedFeatures
+from captionplan.data.tensor_files import load_tensors, save_tensors
 from captionplan.data.vocabulary import Vocabulary
 from captionplan.errors import InputError, some
 
@@ -48,26 +48,11 @@ class Checkpoint:
             "scaling": self.scaling and self.scaling._asdict(),
             "tagger": self.tagger and _plain_tagger(self.tagger),
         }
-        with written_whole(path) as temporary, temporary.open("wb") as file:
-            torch.save(FORMAT.stamp() | vars(self) | plain, file)
+        save_tensors(path, FORMAT, vars(self) | plain)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with path.open("rb") as file:
-            try:
-                stored = torch.load(file, map_location="cpu", weights_only=True)
-            except (
-                pickle.UnpicklingError,
-                RuntimeError,
-                EOFError,
-                LookupError,
-                ValueError,
-                OSError,
-            ) as error:
-                raise InputError(
-                    f"{path} is not a whole checkpoint. Give a stage's model.ckpt, or delete a damaged one."
-                ) from error
-        stored = FORMAT.unstamped(stored, path)
+        stored = load_tensors(path, FORMAT, "Give a stage's model.ckpt, or delete a damaged one.")
         typed: dict[str, Any] = {
             "vocabulary": Vocabulary(stored["vocabulary"]),
             "inventory": stored["inventory"] and Inventory(**stored["inventory"]),

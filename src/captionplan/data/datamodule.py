@@ -1,42 +1,67 @@
 """The one DataModule. A batch is some images, with all of their captions."""
 
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+import signal
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
-from torch.utils.data import DataLoader, Sampler
+from torch.utils.data import DataLoader
 from torch.utils.data import Dataset as TorchDataset
 
-from captionplan.data.batch import Batch, Captions, Plans, Regions, Scaling, Trees, padded
+from captionplan.data.batch import Batch, Captions, Plans, Regions, Scaling, Share, Trees, padded
 from captionplan.data.dataset import Dataset
 from captionplan.data.inventory import NO_CLASS, Inventory
 from captionplan.data.vocabulary import EOS, PAD, UNK
+from captionplan.ranks import Ranks
 
 T = TypeVar("T")
 
 EVALUATION_BATCH = 50
+SECONDS_TO_SAVE = 300
+
+
+class Deal(NamedTuple):
+    """A whole batch, and which rank's share of it to read."""
+
+    images: list[int]
+    rank: int = 0
+    ranks: int = 1
+
+    @property
+    def own(self) -> range:
+        """As even as it goes: 10 over 4 is 3, 3, 2, 2."""
+        each, extra = divmod(len(self.images), self.ranks)
+        return range(*(rank * each + min(rank, extra) for rank in (self.rank, self.rank + 1)))
 
 
 class Batches(TorchDataset[Batch]):
-    """Indexed by a list of images, so that a batch is read and assembled in one call."""
+    """Indexed by a list of images or a Deal, so that a batch is read and assembled in one call."""
 
     def __init__(
         self, dataset: Dataset, scaling: Scaling | None, max_words: int, inventory: Inventory | None = None
     ) -> None:
         self.dataset, self.scaling, self.max_words, self.inventory = dataset, scaling, max_words, inventory
 
-    def __getitem__(self, images: Sequence[int]) -> Batch:
-        dataset = self.dataset
-        stored = [dataset.stored(image) for image in images]
-        captions = [caption for image in images for caption in dataset.captions_of(image)]
-        owner = torch.tensor([i for i, image in enumerate(images) for _ in dataset.captions_of(image)])
+    def __getitem__(self, wanted: list[int] | Deal) -> Batch:
+        dataset, deal = self.dataset, wanted if isinstance(wanted, Deal) else Deal(wanted)
+        own = deal.own or range(
+            1
+        )  # DDP needs a step from every rank, so an idle one takes a weightless image
+        groups = list(map(dataset.captions_of, deal.images))
+        before = [0, *accumulate(map(len, groups))]
+        written = own if self.inventory is None else range(len(groups))
+        captions = [caption for i in written for caption in groups[i]]
+        owner = torch.tensor([i - own.start for i in written for _ in groups[i]])
+        images = [deal.images[i] for i in own]
         return Batch(
             images=torch.tensor(images),
-            regions=Regions.of(stored, dataset.features.kind, self.scaling),
+            regions=Regions.of(list(map(dataset.stored, images)), dataset.features.kind, self.scaling),
             captions=Captions(padded([self._words(caption) for caption in captions], PAD).long(), owner),
             plans=Plans.of([self._plan(caption) for caption in captions], owner),
+            share=Share(len(groups), before[-1], own.start, before[own.start], deal.ranks if deal.own else 0),
             trees=self.trees(captions),
         )
 
@@ -66,22 +91,8 @@ class Batches(TorchDataset[Batch]):
         return self.dataset.plans[caption][self.dataset.mention_words[caption] < self.max_words]
 
 
-class EpochOrder(Sampler[list[int]]):
-    """Batches of images, in an order that follows from the seed and the epoch alone."""
-
-    def __init__(self, images: Sequence[int], batch_size: int, seed: int) -> None:
-        self.images, self.batch_size, self.seed = images, batch_size, seed
-        self.epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:  # Lightning calls this
-        self.epoch = epoch
-
-    def __len__(self) -> int:
-        return -(-len(self.images) // self.batch_size)
-
-    def __iter__(self) -> Iterator[list[int]]:
-        order = np.random.default_rng([self.seed, self.epoch]).permutation(self.images).tolist()
-        yield from in_batches(order, self.batch_size)
+def epoch_order(images: Sequence[int], batch_size: int, seed: int, epoch: int) -> list[list[int]]:
+    return in_batches(np.random.default_rng([seed, epoch]).permutation(images).tolist(), batch_size)
 
 
 def in_batches(images: list[T], size: int) -> list[list[T]]:
@@ -91,35 +102,49 @@ def in_batches(images: list[T], size: int) -> list[list[T]]:
 class CaptionDataModule(LightningDataModule):
     def __init__(
         self,
-        dataset: Dataset,
-        scaling: Scaling | None,
-        max_words: int,
+        batches: Batches,
         batch_size: int = EVALUATION_BATCH,
         seed: int = 0,
         workers: int = 0,
-        inventory: Inventory | None = None,
+        ranks: Ranks | None = None,
     ) -> None:
         super().__init__()
-        self.dataset = dataset
-        self.batches = Batches(dataset, scaling, max_words, inventory)
+        self.batches, self.dataset, self.ranks = batches, batches.dataset, ranks or Ranks()
         self.batch_size, self.seed, self.workers = batch_size, seed, workers
+        self.steps_an_epoch = -(-len(self.dataset.split("train")) // batch_size)
+        self.step = 0  # how many training batches are done, over all epochs
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """The whole epochs that are done, and the batches since."""
+        return divmod(self.step, self.steps_an_epoch)
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        order = EpochOrder(self.dataset.split("train"), self.batch_size, self.seed)
-        if self.trainer is not None:
-            # On resuming, workers start to read before Lightning sets the epoch, and `current_epoch` lags.
-            order.set_epoch(self.trainer.fit_loop.epoch_progress.current.ready)
-        return self._loader(order)
+        """The rest of the current epoch."""
+        epoch, done = self.position
+        order = epoch_order(self.dataset.split("train"), self.batch_size, self.seed, epoch)
+        return self._loader([Deal(images, self.ranks.rank, self.ranks.count) for images in order[done:]])
 
     def val_dataloader(self) -> DataLoader[Batch]:
-        return self._loader(in_batches(self.dataset.split("val"), EVALUATION_BATCH))
+        """Whole batches go round the ranks, so each is the same on any number of them."""
+        order = in_batches(self.dataset.split("val"), EVALUATION_BATCH)
+        own = list(map(Deal, order[self.ranks.rank :: self.ranks.count]))
+        idle = Deal(order[0][:1], rank=1, ranks=2)
+        return self._loader(own + [idle] * (-(-len(order) // self.ranks.count) - len(own)))
 
-    def _loader(self, order: EpochOrder | list[list[int]]) -> DataLoader[Batch]:
+    def _loader(self, order: list[Deal]) -> DataLoader[Batch]:
         return DataLoader(
             self.batches,
             batch_size=None,
             sampler=order,
             num_workers=self.workers,
-            pin_memory=torch.cuda.is_available(),
+            worker_init_fn=_outlast_signals,
+            pin_memory=self.ranks.device.type == "cuda",
             generator=torch.Generator(),  # or each loader would draw from the generator that dropout uses
         )
+
+
+def _outlast_signals(_: int) -> None:
+    """A signal to the whole job reaches the workers too, and their death would end it before it has saved."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: signal.alarm(SECONDS_TO_SAVE))

@@ -35,9 +35,9 @@ class Format:
     def read_json(self, path: Path) -> dict[str, Any]:
         return self.unstamped(read_json(path), path)
 
-    def unstamped(self, content: Any, path: Path) -> dict[str, Any]:
+    def unstamped(self, content: Any, path: Path, remedy: str = "") -> dict[str, Any]:
         """What a file of this format holds besides its stamp."""
-        self.check(content, path)
+        self.check(content, path, remedy)
         return {key: value for key, value in content.items() if key not in self.stamp()}
 
 
@@ -48,6 +48,8 @@ def written_whole(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         yield temporary
+        with temporary.open("rb") as file:
+            os.fsync(file.fileno())  # or a machine that dies could keep the new name and not the bytes
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

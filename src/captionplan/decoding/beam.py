@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from captionplan.data.vocabulary import EOS, PAD
-from captionplan.decoding.stepper import Stepper, first_step, word_log_probs
+from captionplan.decoding.stepper import Stepper, first_step, may_look, word_log_probs
 from captionplan.settings import bounded
 
 
@@ -49,13 +49,15 @@ def best_captions(stepper: Stepper, settings: BeamSettings, max_words: int, coun
         rivals = torch.cat([best[rows], F.pad(written, (0, max_words - length), value=PAD)], dim=1)
         best[rows], best_scores[rows] = rivals[here[:, None], order[:, :count]], ranked[:, :count]
 
-        scores = scores.masked_fill(ended, -torch.inf)
-        # Log-probabilities only fall, so a live hypothesis can do no better than this.
-        ceiling = scores.amax(dim=1) / max_words**settings.length_penalty
-        going = (ceiling > best_scores[rows, -1]).nonzero()[:, 0]
-        if len(going) == 0:
+        if length == max_words:
             break
+        scores, going = scores.masked_fill(ended, -torch.inf), here
+        if may_look(length, rows.device):
+            # Log-probabilities only fall, so a live hypothesis can do no better than this.
+            ceiling = scores.amax(dim=1) / max_words**settings.length_penalty
+            if len(going := (ceiling > best_scores[rows, -1]).nonzero()[:, 0]) == 0:
+                break
         stepper.keep(going, parents[going])
         rows, written = rows[going], written[going]
-        totals = scores[going, :, None] + word_log_probs(stepper.step(words[going]))
+        totals = word_log_probs(stepper.step(words[going])).add_(scores[going, :, None])
     return best

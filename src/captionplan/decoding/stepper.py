@@ -10,6 +10,8 @@ from torch import Tensor
 
 from captionplan.data.vocabulary import BOS, EOS, PAD, UNK
 
+STEPS_A_LOOK = {"cpu": 1, "cuda": 4}
+
 
 class Stepper(Protocol):
     """A decoder part-way through some captions. It owns its cache, and starts with one hypothesis a row."""
@@ -27,6 +29,11 @@ class Stepper(Protocol):
         """Go on with `rows` [R'] only, whose hypotheses are now copies of their `parents` [R', C']."""
 
 
+def may_look(step: int, device: torch.device) -> bool:
+    """Whether to see now what has ended. On a GPU that waits for the device, and costs more than a step."""
+    return step % STEPS_A_LOOK[device.type] == 0
+
+
 def first_step(stepper: Stepper) -> Tensor:
     """Log-probabilities [R, 1, V] of the first word."""
     starts = torch.full((stepper.rows, 1), BOS, device=stepper.device)
@@ -41,6 +48,8 @@ def word_log_probs(logits: Tensor, first: bool | Tensor = False) -> Tensor:
     logits = logits.to(torch.float32, copy=True)
     for special in (PAD, BOS, UNK):
         logits[..., special] = -torch.inf
-    if first is not False:
-        logits[..., EOS].masked_fill_(torch.as_tensor(first, device=logits.device), -torch.inf)
+    if isinstance(first, Tensor):
+        logits[..., EOS].masked_fill_(first, -torch.inf)
+    elif first:
+        logits[..., EOS] = -torch.inf
     return logits.log_softmax(dim=-1)

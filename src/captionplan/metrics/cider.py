@@ -1,5 +1,6 @@
 """CIDEr-D (Vedantam et al. 2015) as pycocoevalcap computes it: the reported score and SCST's reward."""
 
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -90,4 +91,4 @@ class CiderTable:
 def cider_d(corpus: Corpus) -> dict[str, float]:
     """Document frequencies come from the references of the images that are scored."""
     table = CiderTable(corpus.references, corpus.counts)
-    return {"CIDEr-D": float(table.score(corpus.captions, np.arange(len(corpus.counts))).mean())}
+    return {"CIDEr-D": fmean(table.score(corpus.captions, np.arange(len(corpus.counts))))}

@@ -7,11 +7,12 @@ from typing import Any
 from torch import nn
 
 from captionplan.errors import InputError
+from captionplan.models.baselines.transformer import Transformer
 from captionplan.models.captioner import Captioner
 from captionplan.models.compcap.network import CompCap
 from captionplan.models.hsplan.network import HSPlan
 
-MODELS = {"hsplan": HSPlan, "compcap": CompCap}
+MODELS = {"hsplan": HSPlan, "compcap": CompCap, "transformer": Transformer}
 
 
 def model_class(name: str) -> Any:

@@ -14,6 +14,7 @@ from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
 from captionplan.pipeline.split_captions import Results, captioner, with_dataset_ids
 from captionplan.pipeline.steering import Steering
 from captionplan.progress import track
+from captionplan.ranks import default_device
 
 
 def caption_stored(
@@ -23,12 +24,12 @@ def caption_stored(
     search: Search = AS_TRAINED,
     steering: Steering | None = None,
 ) -> list[Captioned | Composed]:
-    model, dataset = Trained.load(run, search=search), Dataset.load(data)
+    model, dataset = Trained.load(run, search=search).on(default_device()), Dataset.load(data)
     model.check_writes()
     caption = captioner([model], search.best, steering)
     dataset = model.checkpoint.view(dataset)
     chosen = dataset.find(image_ids)
-    found = _in_batches(caption, [dataset.stored(image) for image in chosen])
+    found = _in_batches(model, caption, [dataset.stored(image) for image in chosen])
     return [result for results in with_dataset_ids(found, dataset, chosen) for result in results]
 
 
@@ -36,7 +37,7 @@ def caption_photos(
     run: Path, paths: Sequence[Path], search: Search = AS_TRAINED, steering: Steering | None = None
 ) -> list[Captioned | Composed]:
     """A folder among `paths` stands for the photos in it."""
-    model = Trained.load(run, search=search)
+    model = Trained.load(run, search=search).on(default_device())
     model.check_writes()
     caption = captioner([model], search.best, steering)
     photos = {
@@ -59,8 +60,11 @@ def caption_photos(
     images = list(track(Detector.for_kind(kind).read(photos), "Detecting", len(photos)))
     if tagger:
         images = list(map(tagger.label, images))
-    return [result for results in _in_batches(caption, images) for result in results]
+    return [result for results in _in_batches(model, caption, images) for result in results]
 
 
-def _in_batches(caption: Callable[[list[ImageFeatures]], Results], images: list[ImageFeatures]) -> Results:
-    return [results for batch in in_batches(images, EVALUATION_BATCH) for results in caption(batch)]
+def _in_batches(
+    model: Trained, caption: Callable[[list[ImageFeatures]], Results], images: list[ImageFeatures]
+) -> Results:
+    with model.computing():
+        return [results for batch in in_batches(images, EVALUATION_BATCH) for results in caption(batch)]

@@ -34,6 +34,7 @@ def chain(
         # The beam decides validation CIDEr-D, and so which epoch is kept.
         by_loss = recipe.composes or name == "pointer" or plain[name].get("best_by") == "loss"
         sections = ["seed", "data", "model", name, *([] if by_loss else ["decoding"])]
+        sections += [] if recipe.precision == "auto" else ["precision"]
         settings = {key: plain[key] for key in sections} | {"dataset": dataset.fingerprint, "parent": parent}
         if recipe.composes:
             settings["trees"] = dataset.check_parsed().fingerprint

@@ -22,6 +22,7 @@ from captionplan.models.hsplan.network import as_planner
 from captionplan.pipeline import provenance
 from captionplan.pipeline.captioning import Captioned
 from captionplan.pipeline.composing import Composed
+from captionplan.pipeline.devices import Devices
 from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
 from captionplan.pipeline.outputs import check_results_out
 from captionplan.pipeline.recipe import SEARCH_SECTIONS
@@ -40,8 +41,12 @@ def evaluate(
     metrics: str | None = None,
     oracle: str | None = None,
     out: Path | None = None,
+    devices: Devices | None = None,
 ) -> Record:
-    """A checkpoint of the pointer stage cannot write yet, and gets only its plans measured."""
+    """A checkpoint of the pointer stage cannot write yet, and gets only its plans measured.
+
+    Of several ranks only the first returns. The others exit once their captions are gathered.
+    """
     started, chosen = time.monotonic(), choose_metrics(metrics)
     if split not in SPLITS:
         raise InputError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
@@ -58,9 +63,13 @@ def evaluate(
         raise InputError("`--oracle order` gives one caption an image. Leave out --best.")
     reads_trees = bool(oracle and first.composes)
     without_oracle = images_without_trees(dataset, split) if reads_trees else 0
-    scorer = Scorer(chosen if writes else [])
 
-    results = caption_split(models, dataset, images, oracle or None, search.best) if writes else []
+    with (devices or Devices.choose()).running() as ranks:
+        scorer = Scorer(chosen if writes and ranks.leads else [])
+        first, *_ = models = [model.on(ranks.device) for model in models]
+        results = caption_split(models, dataset, images, oracle or None, search.best, ranks) if writes else []
+    if not ranks.leads:
+        raise SystemExit(0)
     captions = list(map(_entry, results))
     plain = [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions]
     if out is not None:
@@ -92,7 +101,7 @@ def evaluate(
     if writes:
         write_json(path.parent.with_name(CAPTIONS) / path.name, plain)
         record = replace(record, **vars(scorer(texts, [dataset.images[i].references for i in images])))
-    record = replace(record, cost=provenance.cost(time.monotonic() - started))
+    record = replace(record, cost=provenance.cost(time.monotonic() - started, ranks, first.recipe.precision))
     record.save(path)
     say(f"The record is in {path}")
     return record
@@ -130,7 +139,10 @@ def _entry(results: Sequence[Captioned | Composed]) -> dict[str, Any]:
 
 
 def _search(recipe: dict[str, Any], best: int) -> dict[str, Any]:
-    return {section: recipe[section] for section in SEARCH_SECTIONS if section in recipe} | {"best": best}
+    return {section: recipe[section] for section in SEARCH_SECTIONS if section in recipe} | {
+        "precision": recipe["precision"],
+        "best": best,
+    }
 
 
 def _diversity(results: Results, model: Trained, dataset: Dataset) -> dict[str, float]:

@@ -22,7 +22,10 @@ def check_login(settings: LoggingSettings) -> None:
 
 
 @contextmanager
-def loggers(recipe: Recipe, folder: StageFolder) -> Iterator[list[Logger]]:
+def loggers(recipe: Recipe, folder: StageFolder, writes: bool) -> Iterator[list[Logger]]:
+    if not writes:
+        yield []
+        return
     csv = CSVLogger(folder.path, name="log")
     if recipe.logging.wandb == "disabled":
         yield [csv]

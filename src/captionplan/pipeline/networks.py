@@ -1,6 +1,7 @@
 """From a recipe, or a checkpoint, to a network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
@@ -19,6 +20,7 @@ from captionplan.models.captioner import Captioner, Sizes
 from captionplan.models.catalogue import model_class
 from captionplan.pipeline.recipe import COMPCAP_STAGES, Recipe, stored_recipe
 from captionplan.pipeline.run_folder import find_checkpoint
+from captionplan.precision import computing_in
 
 
 def build_network(
@@ -68,8 +70,16 @@ class Trained:
         recipe = search.applied_to(checkpoint.recipe)
         network = build_network(recipe, checkpoint.kind, len(checkpoint.vocabulary), checkpoint.inventory)
         network.load_state_dict(checkpoint.weights)
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        return cls(path, checkpoint, recipe, network.to(device).eval().requires_grad_(False), device)
+        # The weights go on requiring gradients, since autocast keeps its bf16 copies only of those that do.
+        return cls(path, checkpoint, recipe, network.eval(), torch.device("cpu"))
+
+    def on(self, device: torch.device) -> Self:
+        return replace(self, network=self.network.to(device), device=device)
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        with torch.no_grad(), computing_in(self.recipe.precision, self.device):
+            yield
 
     @property
     def composes(self) -> bool:

@@ -10,18 +10,16 @@ from captionplan.data.inventory import NO_CLASS, Inventory
 from captionplan.errors import InputError
 from captionplan.models.compcap.network import SCALED
 from captionplan.models.hsplan.network import HSPlan, as_planner
-from captionplan.pipeline.recipe import COMPCAP_STAGES, STAGES, Recipe, flatten
-from captionplan.stages.stage import parts
-
-# The parts of HS-PLAN that each stage's loss cannot reach.
-_UNREACHED = {"pointer": {"encoder", "writer"}, "captioner": {"pointer"}, "joint": set(), "scst": {"pointer"}}
+from captionplan.pipeline.recipe import HSPLAN_STAGES, STAGES, Recipe, flatten
+from captionplan.stages.catalogue import MODULES
+from captionplan.stages.stage import StageSettings, parts
 
 
 def choose_stages(
     recipe: Recipe, network: nn.Module, through: str | None, start: Checkpoint | None
 ) -> list[str]:
     """The recipe's stages after `start`'s and as far as `through`, or the last of them if none is after."""
-    if not isinstance(network, HSPlan) and {"pointer", "joint"} & set(recipe.stages):
+    if not isinstance(network, HSPlan) and set(HSPLAN_STAGES) & set(recipe.stages):
         raise InputError('The pointer and joint stages are for HS-PLAN. Set "stages=[captioner,scst]".')
     stages = [stage for stage in recipe.stages if stage != "pointer" or as_planner(network)]
     if not stages or through not in (None, *stages):
@@ -42,16 +40,13 @@ def choose_stages(
             "SCST needs a model that can already write. Add `captioner` to stages, or use --init."
         )
     for stage in stages:
-        _check_freeze(stage, getattr(recipe, stage).freeze, network)
+        _check_freeze(stage, getattr(recipe, stage), network)
     return stages
 
 
-def _check_freeze(stage: str, freeze: list[str], network: nn.Module) -> None:
-    parts(network, freeze)
-    still = {*freeze, *(_UNREACHED[stage] if isinstance(network, HSPlan) else ())}
-    if stage in COMPCAP_STAGES:
-        still |= set(COMPCAP_STAGES) - {stage}
-    if all(name.partition(".")[0] in still for name, _ in network.named_parameters()):
+def _check_freeze(stage: str, settings: StageSettings, network: nn.Module) -> None:
+    parts(network, settings.freeze)
+    if not any(MODULES[stage].moves(name, settings) for name, _ in network.named_parameters()):
         raise InputError(f"{stage}.freeze leaves that stage nothing to train. Take a part off the list.")
 
 

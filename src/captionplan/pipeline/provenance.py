@@ -11,6 +11,8 @@ from typing import Any
 import torch
 
 import captionplan
+from captionplan.precision import Precision, resolved
+from captionplan.ranks import Ranks
 
 
 def commit() -> str | None:
@@ -26,12 +28,14 @@ def commit() -> str | None:
     return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
 
 
-def cost(seconds: float) -> dict[str, Any]:
-    """The peak is that of the whole process, so it covers earlier stages of the same command."""
+def cost(seconds: float, ranks: Ranks, precision: Precision) -> dict[str, Any]:
+    """The peak is that of the first rank's process, so it covers earlier stages of the same command."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    device = (
-        torch.cuda.get_device_name()
-        if torch.cuda.is_available()
-        else f"CPU, {torch.get_num_threads()} threads"
-    )
-    return {"seconds": round(seconds, 1), "peak_memory_gb": round(peak / 1e9, 2), "device": device}
+    on_gpu = ranks.device.type == "cuda"
+    return {
+        "seconds": round(seconds, 1),
+        "peak_memory_gb": round(peak / 1e9, 2),
+        "device": torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads",
+        "ranks": ranks.count,
+        "precision": resolved(precision, ranks.device),
+    }

@@ -15,6 +15,7 @@ from captionplan.decoding.beam import BeamSettings
 from captionplan.errors import InputError
 from captionplan.models.catalogue import model_class
 from captionplan.models.compcap.settings import ComposerSettings
+from captionplan.precision import Precision
 from captionplan.settings import bounded, out_of_bounds
 from captionplan.stages.captioner import CaptionerSettings
 from captionplan.stages.completeness import CompletenessSettings
@@ -24,6 +25,7 @@ from captionplan.stages.scst import SCSTSettings
 from captionplan.stages.stage import StageSettings
 
 CAPTIONER_STAGES = ("pointer", "captioner", "joint", "scst")
+HSPLAN_STAGES = ("pointer", "joint")  # which no other captioner has
 COMPCAP_STAGES = ("phrases", "connector", "completeness")
 STAGES = CAPTIONER_STAGES + COMPCAP_STAGES
 SEARCH_SECTIONS = ("decoding", "composer")  # what can be changed after training
@@ -56,6 +58,8 @@ class LoggingSettings:
 class Recipe:
     seed: int = bounded(0, 0, 2**32 - 1)
     stages: list[str] = field(default_factory=list)  # by default, all of the model's
+    precision: Precision = "auto"
+    checkpoint_seconds: float = bounded(300.0, 0)  # between saves within an epoch
     data: DataSettings = field(default_factory=DataSettings)
     model: dict[str, Any] = field(default_factory=dict)  # `name`, and the fields of that model's Config
     pointer: StageSettings = field(default_factory=StageSettings)
@@ -89,8 +93,12 @@ def stored_recipe(plain: Mapping[str, Any], overrides: Sequence[str] = ()) -> Re
     """The recipe that a checkpoint carries, with changes to how it searches."""
     changes = _parse_overrides(overrides)
     recipe = _resolve([("the checkpoint", plain), ("--set", changes)])
-    if fixed := [key for key in flatten(changes) if key.partition(".")[0] not in SEARCH_SECTIONS]:
-        raise InputError(f"--set changes only keys under {' and '.join(SEARCH_SECTIONS)}, not {fixed[0]}.")
+    if fixed := [
+        key for key in flatten(changes) if key.partition(".")[0] not in (*SEARCH_SECTIONS, "precision")
+    ]:
+        raise InputError(
+            f"--set changes only precision and keys under {' and '.join(SEARCH_SECTIONS)}, not {fixed[0]}."
+        )
     return recipe
 
 
@@ -156,7 +164,8 @@ def _resolve(layers: Sequence[tuple[str, Mapping[str, Any]]]) -> Recipe:
     valid = [*flatten(sections), *flatten(_plain(model), "model.")]
     if blank.composes:
         general.decoding.length_penalty = 1.0  # or the normalised score would not be
-    own_stages = general.stages = [stage for stage in STAGES if stage in sections]
+    own_stages = [stage for stage in STAGES if stage in sections]
+    general.stages = [stage for stage in own_stages if name == "hsplan" or stage not in HSPLAN_STAGES]
     for source, settings in flat:
         for key, value in settings.items():
             if key not in valid:

@@ -1,13 +1,15 @@
 """A run folder: a subfolder for each stage, and the records of its evaluations."""
 
+import fcntl
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from captionplan.data.storage import Format
 from captionplan.errors import InputError
 from captionplan.pipeline.recipe import STAGES
+from captionplan.progress import say
 
 SETTINGS = Format("stage", 1)
 RECORDS, CAPTIONS = "records", "captions"
@@ -29,7 +31,7 @@ class StageFolder:
 
     @property
     def resume(self) -> Path:
-        """The trainer's state after the latest epoch, while the stage is unfinished."""
+        """The trainer's state at the latest save, while the stage is unfinished."""
         return self.path / "resume.ckpt"
 
     @property
@@ -50,6 +52,13 @@ class StageFolder:
     def begin(self, settings: dict[str, Any]) -> None:
         SETTINGS.write_json(self.path / "settings.json", settings)
 
+    def tidy(self) -> None:
+        """Remove what a killed job left."""
+        for temporary in self.path.glob(".*.tmp"):
+            temporary.unlink()
+        if self.finished:
+            self.resume.unlink(missing_ok=True)
+
     def discard(self) -> None:
         for folder in (RECORDS, CAPTIONS):
             for result in (self.run / folder).glob(f"{self.name}-*.json"):
@@ -57,6 +66,20 @@ class StageFolder:
         self.resume.unlink(missing_ok=True)
         self.checkpoint.unlink(missing_ok=True)  # so that a stage half removed is not taken as finished
         shutil.rmtree(self.path)
+
+
+def lock(run: Path) -> IO[str]:
+    """The folder is this process's until the file is closed. Forked loader workers do not inherit it."""
+    run.mkdir(parents=True, exist_ok=True)
+    file = (run / ".lock").open("a")
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        file.close()
+        raise InputError(f"Another job is training in {run}. Wait for it, or use another --run.") from None
+    except OSError as error:  # some cluster file systems have no locks
+        say(f"{run} cannot be locked ({error.strerror}), so a second job on it would not be noticed.")
+    return file
 
 
 def stage_folders(run: Path) -> list[StageFolder]:

@@ -17,6 +17,7 @@ from captionplan.pipeline.composing import Composed, Composing
 from captionplan.pipeline.networks import Trained
 from captionplan.pipeline.steering import Steering
 from captionplan.progress import track
+from captionplan.ranks import Ranks
 
 Results = Sequence[Sequence[Captioned | Composed]]  # each image's, best first
 
@@ -65,12 +66,19 @@ def with_dataset_ids(found: Results, dataset: Dataset, images: list[int]) -> Res
 
 
 def caption_split(
-    models: Sequence[Trained], dataset: Dataset, images: list[int], oracle: str | None, count: int
+    models: Sequence[Trained],
+    dataset: Dataset,
+    images: list[int],
+    oracle: str | None,
+    count: int,
+    ranks: Ranks,
 ) -> Results:
+    """Whole batches go round the ranks, so an image has the same companions on any number of them."""
     caption, batches = _batch_captioner(models, dataset, oracle, count), in_batches(images, EVALUATION_BATCH)
-    found = [
-        results for batch in track(batches, "Captioning batches", len(batches)) for results in caption(batch)
-    ]
+    own = batches[ranks.rank :: ranks.count]
+    with models[0].computing():
+        made = ranks.gather([caption(batch) for batch in track(own, "Captioning batches", len(own))])
+    found = [results for i in range(len(batches)) for results in made[i % ranks.count][i // ranks.count]]
     return with_dataset_ids(found, dataset, images)
 
 

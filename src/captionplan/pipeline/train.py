@@ -1,48 +1,36 @@
 """`train`: run a recipe's missing stages, each from the checkpoint of the one before."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import asdict
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 from torch import nn
 
 from captionplan.data.batch import Scaling
 from captionplan.data.checkpoint import Checkpoint
-from captionplan.data.datamodule import CaptionDataModule
+from captionplan.data.datamodule import Batches, CaptionDataModule
 from captionplan.data.dataset import Dataset
 from captionplan.data.inventory import Inventory
 from captionplan.errors import InputError
 from captionplan.pipeline import provenance
 from captionplan.pipeline.chain import Link, chain, make_way
+from captionplan.pipeline.devices import Devices
 from captionplan.pipeline.fit import fit
+from captionplan.pipeline.ledger import Ledger
 from captionplan.pipeline.loggers import check_login
 from captionplan.pipeline.networks import build_network
 from captionplan.pipeline.preflight import check_start, choose_inventory, choose_stages
 from captionplan.pipeline.recipe import SEARCH_SECTIONS, STAGES, Recipe, flatten
-from captionplan.pipeline.run_folder import find_checkpoint
+from captionplan.pipeline.run_folder import find_checkpoint, lock
+from captionplan.pipeline.stopping import StopRequest, stop, stop_requests
+from captionplan.precision import resolved
 from captionplan.progress import say
-from captionplan.stages.captioner import CaptionerStage
-from captionplan.stages.completeness import CompletenessStage
-from captionplan.stages.connector import ConnectorStage
-from captionplan.stages.joint import JointStage
-from captionplan.stages.phrases import PhrasesStage
-from captionplan.stages.pointer import PointerStage
-from captionplan.stages.scst import SCSTStage
-from captionplan.stages.stage import Stage, Task
-
-MODULES: dict[str, Callable[..., Stage[Any]]] = {
-    "pointer": PointerStage,
-    "captioner": CaptionerStage,
-    "joint": JointStage,
-    "scst": SCSTStage,
-    "phrases": PhrasesStage,
-    "connector": ConnectorStage,
-    "completeness": CompletenessStage,
-}
+from captionplan.ranks import Ranks
+from captionplan.stages.catalogue import MODULES
+from captionplan.stages.stage import Task
 
 
 def train(
@@ -52,48 +40,52 @@ def train(
     through: str | None = None,
     init: Path | None = None,
     overwrite: bool = False,
+    devices: Devices | None = None,
 ) -> None:
-    dataset = Dataset.load(data)
-    start = origin = None
-    if init is not None:
-        init = find_checkpoint(init)
-        start = Checkpoint.load(init)
+    devices, dataset = devices or Devices.choose(), Dataset.load(data)
+    start, origin = _starting_point(find_checkpoint(init), run) if init else (None, None)
+    if start is not None:
         dataset = start.view(dataset)
         check_start(start, recipe, dataset)
-        if init.resolve().parent.parent == run.resolve() and init.parent.name in STAGES:
-            raise InputError(
-                f"{init} is in {run}. Leave out --init to go on with that run, or use another --run."
-            )
-        with init.open("rb") as file:
-            origin = {
-                "stage": start.stage,
-                "id": start.id,
-                "sha256": hashlib.file_digest(file, "sha256").hexdigest(),
-            }
     inventory = choose_inventory(recipe, dataset, start)
     torch.manual_seed(recipe.seed)
     network = build_network(recipe, dataset.features.kind, len(dataset.vocabulary), inventory)
-    stages = choose_stages(recipe, network, through, start)
-    check_login(recipe.logging)
+    links = chain(run, recipe, dataset, choose_stages(recipe, network, through, start), origin)
     if run.exists() and not run.is_dir():
         raise InputError(f"{run} is a file. Give --run a folder.")
 
-    run.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(run / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another job is training in {run}. Wait for it, or use another --run.") from None
-    with lock:
-        links = chain(run, recipe, dataset, stages, origin)
-        make_way(links, overwrite)
-        for link in links:
-            if link.folder.finished:
+    with stop_requests() as request, devices.running() as ranks, ExitStack() as held:
+
+        def claim() -> list[bool]:
+            check_login(recipe.logging)
+            held.enter_context(lock(run))
+            make_way(links, overwrite)
+            for link in links:
+                link.folder.tidy()
+            return [link.folder.finished for link in links]
+
+        job = _Job(recipe, dataset, inventory, network, devices, ranks, request)
+        for link, finished in zip(links, ranks.from_leader(claim), strict=True):
+            if finished:
                 say(f"{link.folder.name}: already finished")
             else:
-                _run_stage(link, network, start, recipe, dataset, inventory)
-            start = Checkpoint.load(link.folder.checkpoint)
+                job.run_stage(link, start)
+            start = ranks.from_leader(partial(Checkpoint.load, link.folder.checkpoint))
+            if signal := ranks.greatest(request.signal)[0]:
+                stop(signal, f"after the {link.folder.name} stage")
     if start is not None:
         _note_other_search(start, recipe)
+
+
+def _starting_point(init: Path, run: Path) -> tuple[Checkpoint, dict[str, str]]:
+    if init.resolve().parent.parent == run.resolve() and init.parent.name in STAGES:
+        raise InputError(
+            f"{init} is in {run}. Leave out --init to go on with that run, or use another --run."
+        )
+    start = Checkpoint.load(init)
+    with init.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return start, {"stage": start.stage, "id": start.id, "sha256": digest}
 
 
 def _note_other_search(last: Checkpoint, recipe: Recipe) -> None:
@@ -105,53 +97,63 @@ def _note_other_search(last: Checkpoint, recipe: Recipe) -> None:
         say(f"{last.stage}: keeps the search that it was saved with. Give `evaluate` or `caption` {options}")
 
 
-def _run_stage(
-    link: Link,
-    network: nn.Module,
-    start: Checkpoint | None,
-    recipe: Recipe,
-    dataset: Dataset,
-    inventory: Inventory | None,
-) -> None:
-    folder, settings = link.folder, getattr(recipe, link.folder.name)
-    if start is None:
-        scaling = _measure_scaling(dataset) if recipe.data.standardize else None
-    else:
-        scaling = start.scaling
-        network.load_state_dict(start.weights)
-    stage = MODULES[folder.name](network, settings, Task(dataset, recipe.data.max_words, recipe.decoding))
-    seed = recipe.seed * 100 + STAGES.index(folder.name)  # so that no stage replays another's order
-    data = CaptionDataModule(
-        dataset, scaling, recipe.data.max_words, settings.batch_size, seed, recipe.data.workers, inventory
-    )
+@dataclass(frozen=True)
+class _Job:
+    recipe: Recipe
+    dataset: Dataset
+    inventory: Inventory | None
+    network: nn.Module
+    devices: Devices
+    ranks: Ranks
+    request: StopRequest
 
-    say(f"{folder.name}: training from {f'the {start.stage} checkpoint' if start else 'the start'}")
-    folder.begin(link.settings)
-    ledger = fit(stage, data, recipe, folder)
-    cost = {"stage": folder.name, "seed": recipe.seed, "epochs": settings.epochs}
-    # After --init, the earlier stages were not trained as this recipe says.
-    inherited = {name: start.recipe[name] for name in start.trained_stages} if start else {}
-    Checkpoint(
-        **link.reference,
-        parent=link.settings["parent"],
-        recipe=recipe.plain() | inherited | {folder.name: asdict(settings)},
-        dataset=dataset.reference | (dataset.trees_reference if recipe.composes else {}),
-        vocabulary=dataset.vocabulary,
-        inventory=inventory,
-        kind=dataset.features.kind,
-        tagger=dataset.features.tagger,
-        seen=_seen(dataset, start),
-        scaling=scaling,
-        weights=ledger.weights,
-        validation=ledger.validation,
-        cost=[*(start.cost if start else []), cost | provenance.cost(ledger.seconds)],
-    ).save(folder.checkpoint)
-    folder.resume.unlink()
-    epoch, best = ledger.validation["epoch"], ledger.validation[stage.monitor]
-    say(f"{folder.name}: kept epoch {epoch} ({stage.monitor} {best:.4g}) in {folder.checkpoint}")
-    before = start.validation.get(stage.monitor, 0) if start else 0
-    if stage.higher_is_better and best < before:
-        say(f"{folder.name}: that is below the {before:.4g} that it started from.")
+    def run_stage(self, link: Link, start: Checkpoint | None) -> None:
+        recipe, dataset, ranks, name = self.recipe, self.dataset, self.ranks, link.folder.name
+        if start is not None:
+            scaling = start.scaling
+            self.network.load_state_dict(start.weights)
+        else:
+            scaling = (
+                ranks.from_leader(partial(_measure_scaling, dataset)) if recipe.data.standardize else None
+            )
+        task = Task(dataset, recipe.data.max_words, recipe.decoding, recipe.precision, ranks)
+        stage = MODULES[name](self.network, getattr(recipe, name), task)
+        seed = recipe.seed * 100 + STAGES.index(name)  # so that no stage replays another's order
+        batches = Batches(dataset, scaling, recipe.data.max_words, self.inventory)
+        data = CaptionDataModule(batches, stage.settings.batch_size, seed, recipe.data.workers, ranks)
+
+        where = f"{resolved(recipe.precision, ranks.device)} on {ranks.count} x {ranks.device.type}"
+        say(f"{name}: training from {f'the {start.stage} checkpoint' if start else 'the start'}, in {where}")
+        ranks.from_leader(partial(link.folder.begin, link.settings))
+        ledger = Ledger(stage, data, link.folder, self.request, recipe.checkpoint_seconds)
+        fit(ledger, recipe, self.devices)
+        ranks.from_leader(partial(self._keep, link, start, ledger))
+
+    def _keep(self, link: Link, start: Checkpoint | None, ledger: Ledger) -> None:
+        recipe, dataset, folder, stage = self.recipe, self.dataset, link.folder, ledger.stage
+        cost = {"stage": folder.name, "seed": recipe.seed, "epochs": stage.settings.epochs}
+        cost |= provenance.cost(ledger.seconds, self.ranks, recipe.precision)
+        # After --init, the earlier stages were not trained as this recipe says.
+        inherited = {name: start.recipe[name] for name in start.trained_stages} if start else {}
+        Checkpoint(
+            **link.reference,
+            parent=link.settings["parent"],
+            recipe=recipe.plain() | inherited | {folder.name: asdict(stage.settings)},
+            dataset=dataset.reference | (dataset.trees_reference if recipe.composes else {}),
+            vocabulary=dataset.vocabulary,
+            inventory=self.inventory,
+            kind=dataset.features.kind,
+            tagger=dataset.features.tagger,
+            seen=_seen(dataset, start),
+            scaling=ledger.data.batches.scaling,
+            weights=ledger.weights,
+            validation=ledger.validation,
+            cost=[*(start.cost if start else []), cost],
+        ).save(folder.checkpoint)
+        folder.tidy()
+        epoch, best = ledger.validation["epoch"], ledger.validation[stage.monitor]
+        kept = f"epoch {epoch}" if epoch else "its starting weights, which no epoch beat"
+        say(f"{folder.name}: kept {kept} ({stage.monitor} {best:.4g}) in {folder.checkpoint}")
 
 
 def _seen(dataset: Dataset, start: Checkpoint | None) -> dict[str, torch.Tensor]:

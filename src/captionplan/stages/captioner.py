@@ -6,7 +6,7 @@ from typing import Any, Literal, cast
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from captionplan.data.batch import Batch, Captions
+from captionplan.data.batch import Batch
 from captionplan.data.vocabulary import PAD
 from captionplan.models.captioner import Captioner
 from captionplan.settings import bounded
@@ -20,14 +20,17 @@ class CaptionerSettings(StageSettings):
     best_by: Literal["loss", "cider"] = "loss"
 
 
-def caption_loss(model: Captioner, memory: Any, captions: Captions, label_smoothing: float = 0.0) -> Tensor:
+def caption_loss(model: Captioner, memory: Any, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
     """Summed over words, then averaged over captions."""
-    logits, targets = model.word_logits(memory, captions), captions.words[captions.words != PAD]
-    total = F.cross_entropy(logits.float(), targets, reduction="sum", label_smoothing=label_smoothing)
-    return total / len(captions.words)
+    words = batch.captions.words
+    logits = model.word_logits(memory, batch.captions).float()
+    total = F.cross_entropy(logits, words[words != PAD], reduction="sum", label_smoothing=label_smoothing)
+    return batch.share.mean(total, batch.share.captions)
 
 
 class CaptionerStage(Stage[CaptionerSettings]):
+    unreached = ("pointer",)
+
     def __init__(self, model: nn.Module, settings: CaptionerSettings, task: Task) -> None:
         super().__init__(model, settings, task)
         self.monitor = "val/CIDEr-D" if settings.best_by == "cider" else "val/caption_loss"
@@ -36,11 +39,11 @@ class CaptionerStage(Stage[CaptionerSettings]):
     def loss(self, batch: Batch) -> Tensor:
         model = cast(Captioner, self.model)
         smoothing = self.settings.label_smoothing if self.training else 0.0
-        return caption_loss(model, model.encode(batch.regions, batch.plans), batch.captions, smoothing)
+        return caption_loss(model, model.encode(batch.regions, batch.plans), batch, smoothing)
 
-    def validation_step(self, batch: Batch) -> None:
-        self.log_mean("val/caption_loss", self.loss(batch), len(batch.captions.words))
+    def validate(self, batch: Batch) -> None:
+        self.log_mean("caption_loss", self.loss(batch), batch.share.captions)
         self.validation.update(cast(Captioner, self.model), batch)
 
-    def on_validation_epoch_end(self) -> None:
-        self.log_dict(self.validation.finish())
+    def scores(self) -> dict[str, float]:
+        return self.validation.finish()

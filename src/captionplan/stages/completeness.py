@@ -4,16 +4,17 @@ Shapes: M merges, P spans, T words.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from captionplan.data.batch import Batch
+from captionplan.data.batch import Batch, Share
 from captionplan.data.vocabulary import EOS, PAD
 from captionplan.models.compcap.network import CompCap
-from captionplan.stages.spans import all_spans, cut, draw, joined, uniform, validation_generator
-from captionplan.stages.stage import Stage, StageSettings, Task
+from captionplan.stages.spans import all_spans, cut, draw, joined, uniform
+from captionplan.stages.stage import Stage, StageSettings
 
 
 @dataclass(frozen=True)
@@ -21,25 +22,27 @@ class CompletenessSettings(StageSettings):
     bad_compositions: bool = True  # the authors' only negatives are a reference's well-formed parts
 
 
+class Judged(NamedTuple):
+    logits: Tensor  # of this rank's phrases
+    of: int  # phrases in the whole batch
+
+
 class CompletenessStage(Stage[CompletenessSettings]):
     monitor = "val/completeness_loss"
+    unreached = ("phrases", "connector")
     model: CompCap
 
-    def __init__(self, model: CompCap, settings: CompletenessSettings, task: Task) -> None:
-        super().__init__(model, settings, task)
-        self.train_only(model.completeness)
-
     def loss(self, batch: Batch) -> Tensor:
-        return _balanced_loss(self._logits(batch, None))
+        return _balanced_loss(self._judge(batch), batch.share)
 
-    def validation_step(self, batch: Batch) -> None:
-        groups = self._logits(batch, validation_generator(batch))
-        self.log_mean(self.monitor, _balanced_loss(groups), len(batch.images))
-        for name, logits in groups.items():
-            self.log_share(f"val/{name}_accuracy", ((logits > 0) == (name == "whole")).sum(), len(logits))
+    def validate(self, batch: Batch) -> None:
+        groups = self._judge(batch)
+        self.log_mean("completeness_loss", _balanced_loss(groups, batch.share), batch.share.images)
+        for name, (logits, count) in groups.items():
+            self.log_share(f"{name}_accuracy", ((logits > 0) == (name == "whole")).sum(), count)
 
-    def _logits(self, batch: Batch, generator: torch.Generator | None) -> dict[str, Tensor]:
-        """For whole references, for their parts, and for references with one merge spoiled."""
+    def _judge(self, batch: Batch) -> dict[str, Judged]:
+        """Whole references, their parts, and references with one merge spoiled."""
         caption, start, end = all_spans(batch).T
         is_whole = (start == 0) & (F.pad(batch.captions.words, (0, 1))[caption, end] == EOS)
         words = joined(cut(batch, caption, start, end))
@@ -48,26 +51,31 @@ class CompletenessStage(Stage[CompletenessSettings]):
             "part": (words[~is_whole], caption[~is_whole]),
         }
         if self.settings.bad_compositions:
-            groups["spoiled"] = spoiled(batch, generator)
+            groups["spoiled"] = spoiled(batch, self.generator)
 
         width = max(rows.shape[1] for rows, _ in groups.values())
         words = torch.cat([F.pad(rows, (0, width - rows.shape[1]), value=PAD) for rows, _ in groups.values()])
         image = batch.captions.image[torch.cat([captions for _, captions in groups.values()])]
-        module = self.model.completeness
-        logits = module(module.scene(batch.regions), words, image).float()
-        return dict(zip(groups, logits.split([len(rows) for rows, _ in groups.values()]), strict=True))
+        module, own, counts = (
+            self.model.completeness,
+            batch.owns(image),
+            [len(rows) for rows, _ in groups.values()],
+        )
+        logits = module(module.scene(batch.regions), words[own], image[own]).float()
+        pieces = logits.split([int(part.sum()) for part in own.split(counts)])
+        return dict(zip(groups, map(Judged, pieces, counts), strict=True))
 
 
-def _balanced_loss(groups: dict[str, Tensor]) -> Tensor:
+def _balanced_loss(groups: dict[str, Judged], share: Share) -> Tensor:
     """Whole references weigh a half, and the kinds of negative share the other."""
     means = {
-        name: F.softplus(-logits if name == "whole" else logits).sum() / max(len(logits), 1)
-        for name, logits in groups.items()
+        name: share.mean(F.softplus(-logits if name == "whole" else logits).sum(), count)
+        for name, (logits, count) in groups.items()
     }
     return (means.pop("whole") + torch.stack(list(means.values())).mean()) / 2
 
 
-def spoiled(batch: Batch, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
+def spoiled(batch: Batch, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """One merge of each caption with its phrases swapped, or another connector, or a phrase too many."""
     assert batch.trees is not None
     merges, spans = batch.trees.merges, all_spans(batch)

@@ -13,8 +13,8 @@ from torch import Tensor
 from captionplan.data.batch import Batch
 from captionplan.data.inventory import NO_CLASS
 from captionplan.models.compcap.network import CompCap
-from captionplan.stages.spans import all_spans, cut, draw, joined, uniform, validation_generator
-from captionplan.stages.stage import Stage, StageSettings, Task
+from captionplan.stages.spans import all_spans, cut, draw, joined, uniform
+from captionplan.stages.stage import Stage, StageSettings
 
 
 @dataclass(frozen=True)
@@ -26,45 +26,46 @@ class ConnectorSettings(StageSettings):
 
 class ConnectorStage(Stage[ConnectorSettings]):
     monitor = "val/connector_loss"
+    unreached = ("phrases", "completeness")
     model: CompCap
 
-    def __init__(self, model: CompCap, settings: ConnectorSettings, task: Task) -> None:
-        super().__init__(model, settings, task)
-        self.train_only(model.connector)
-
     def loss(self, batch: Batch) -> Tensor:
-        logits, targets = self._classify(batch, None)
-        return F.cross_entropy(logits, targets, reduction="sum") / max(len(targets), 1)
+        logits, targets, pairs = self._classify(batch)
+        return batch.share.mean(F.cross_entropy(logits, targets, reduction="sum"), pairs)
 
-    def validation_step(self, batch: Batch) -> None:
-        logits, targets = self._classify(batch, validation_generator(batch))
+    def validate(self, batch: Batch) -> None:
+        logits, targets, pairs = self._classify(batch)
         real = targets != self.model.connector.negative
         joins = logits.softmax(dim=1)[:, -1] < 0.5
-        self.log_share(self.monitor, F.cross_entropy(logits, targets, reduction="sum"), len(targets))
-        self.log_share("val/connector_accuracy", (logits[:, :-1].argmax(dim=1) == targets).sum(), real.sum())
-        self.log_share("val/join_accuracy", (joins == real).sum(), len(targets))
+        self.log_share("connector_loss", F.cross_entropy(logits, targets, reduction="sum"), pairs)
+        self.log_share("connector_accuracy", (logits[:, :-1].argmax(dim=1) == targets).sum(), real.sum())
+        self.log_share("join_accuracy", (joins == real).sum(), pairs)
 
-    def _classify(self, batch: Batch, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
-        """Logits and targets for each merge whose connector is a class, and for one negative of each."""
+    def _classify(self, batch: Batch) -> tuple[Tensor, Tensor, int]:
+        """Logits and targets for each merge whose connector is a class, and for one negative of each.
+
+        They are this rank's, and the count after them is the whole batch's.
+        """
         assert batch.trees is not None
         connector, merges = self.model.connector, batch.trees.merges
         caption, start, connector_start, connector_end, end, target = merges[merges[:, -1] != NO_CLASS].T
         left, right = cut(batch, caption, start, connector_start), cut(batch, caption, connector_end, end)
         image = batch.captions.image[caption]
         if self.settings.negatives == "left":
-            wrong = left[uniform(left, generator).argsort()], right
+            wrong = left[uniform(left, self.generator).argsort()], right
         else:
-            wrong = pool_negatives(batch, left, right, image, generator)
+            wrong = pool_negatives(batch, left, right, image, self.generator)
         left, right = joined(torch.cat([left, wrong[0]])), joined(torch.cat([right, wrong[1]]))
         image, target = image.repeat(2), torch.cat([target, torch.full_like(target, connector.negative)])
         kept = _not_contradicted(
             torch.cat([image[:, None], left, right], dim=1), target != connector.negative
         )
+        pairs, kept = int(kept.sum()), kept & batch.owns(image)
         scene, image = connector.scene(batch.regions), image[kept]
         logits = connector(
             connector.left(scene, left[kept], image), connector.right(scene, right[kept], image)
         )
-        return logits.float(), target[kept]
+        return logits.float(), target[kept], pairs
 
 
 def _not_contradicted(pairs: Tensor, real: Tensor) -> Tensor:
@@ -76,7 +77,7 @@ def _not_contradicted(pairs: Tensor, real: Tensor) -> Tensor:
 
 
 def pool_negatives(
-    batch: Batch, left: Tensor, right: Tensor, image: Tensor, generator: torch.Generator | None
+    batch: Batch, left: Tensor, right: Tensor, image: Tensor, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
     spans = all_spans(batch)
     owners = batch.captions.image[spans[:, 0]]

@@ -32,32 +32,29 @@ class JointStage(Stage[JointSettings]):
         self.validation = CaptionValidation(task)
 
     def loss(self, batch: Batch) -> Tensor:
-        model, settings = self.model, self.settings
-        phase, count = "train" if self.training else "val", len(batch.captions.words)
+        model, settings, share = self.model, self.settings, batch.share
         semantic = model.reconstruction(batch.regions)
         memory = model.encode_semantic(semantic, batch.regions, self._plans(semantic, batch))
-        words = caption_loss(
-            model, memory, batch.captions, settings.label_smoothing if self.training else 0.0
-        )
-        self.log_mean(f"{phase}/caption_loss", words, count)
+        words = caption_loss(model, memory, batch, settings.label_smoothing if self.training else 0.0)
+        self.log_mean("caption_loss", words, share.captions)
         if model.pointer is None:
             return words
-        plan = model.plan_loss(semantic, batch.regions, batch.plans)
-        self.log_mean(f"{phase}/plan_loss", plan, count)
+        plan = share.mean(model.plan_loss(semantic, batch.regions, batch.plans), share.captions)
+        self.log_mean("plan_loss", plan, share.captions)
         return settings.plan_weight * plan + (1 - settings.plan_weight) * words
 
     def _plans(self, semantic: Tensor, batch: Batch) -> Plans:
-        oracle, share = batch.plans, self.settings.predicted_plans
-        if self.model.pointer is None or not self.training or share == 0:
+        oracle, chance = batch.plans, self.settings.predicted_plans
+        if self.model.pointer is None or not self.training or chance == 0:
             return oracle
         predicted = self.model.pointer(semantic, batch.regions.mask).regions[oracle.image]
-        return mix(
-            oracle, Plans(predicted, oracle.image), torch.rand(len(predicted), device=self.device) < share
-        )
+        torch.clear_autocast_cache()  # the pointer's weights were cast without their gradients
+        draws = torch.rand(batch.share.captions, generator=self.generator)[batch.share.first_caption :]
+        return mix(oracle, Plans(predicted, oracle.image), draws[: len(predicted)].to(self.device) < chance)
 
-    def validation_step(self, batch: Batch) -> None:
+    def validate(self, batch: Batch) -> None:
         self.loss(batch)
         self.validation.update(self.model, batch)
 
-    def on_validation_epoch_end(self) -> None:
-        self.log_dict(self.validation.finish())
+    def scores(self) -> dict[str, float]:
+        return self.validation.finish()

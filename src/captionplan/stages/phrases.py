@@ -7,7 +7,7 @@ from torch import Tensor
 from captionplan.data.batch import Batch
 from captionplan.data.inventory import NO_CLASS
 from captionplan.models.compcap.network import CompCap
-from captionplan.stages.stage import Stage, StageSettings, Task
+from captionplan.stages.stage import Stage, StageSettings
 
 TOP = 7  # the paper's n
 
@@ -15,31 +15,32 @@ TOP = 7  # the paper's n
 class PhrasesStage(Stage[StageSettings]):
     # The composer uses the ranking, which goes on improving after the loss has turned.
     monitor = f"val/recall_at_{TOP}"
+    unreached = ("connector", "completeness")
     model: CompCap
 
-    def __init__(self, model: CompCap, settings: StageSettings, task: Task) -> None:
-        super().__init__(model, settings, task)
-        self.train_only(model.phrases)
-
     def loss(self, batch: Batch) -> Tensor:
-        logits, targets = self._classify(batch)
-        return _summed_loss(logits, targets) / max(len(logits), 1)
+        logits, targets, images = self._classify(batch)
+        return batch.share.mean(_summed_loss(logits, targets), images)
 
-    def validation_step(self, batch: Batch) -> None:
-        logits, targets = self._classify(batch)
+    def validate(self, batch: Batch) -> None:
+        logits, targets, images = self._classify(batch)
         hits = targets.gather(1, logits.topk(min(TOP, logits.shape[1])).indices)
-        self.log_share("val/phrase_loss", _summed_loss(logits, targets), len(logits))
-        self.log_share(f"val/precision_at_{TOP}", hits.sum(), hits.numel())
-        self.log_share(self.monitor, hits.sum(), len(logits) and max(int(targets.sum()), 1))
+        self.log_share("phrase_loss", _summed_loss(logits, targets), images)
+        self.log_share(f"precision_at_{TOP}", hits.sum(), hits.numel())
+        self.log_share(f"recall_at_{TOP}", hits.sum(), images and targets.sum().clamp(min=1))
 
-    def _classify(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Logits and targets. An image with no tree is left out, or it would teach that it shows nothing."""
+    def _classify(self, batch: Batch) -> tuple[Tensor, Tensor, int]:
+        """Logits and targets, and how many images of the whole batch have them.
+
+        An image with no tree is left out, or it would teach that it shows nothing.
+        """
         assert batch.trees is not None
         caption, _, _, phrase = batch.trees.phrases.T
-        image, known = batch.captions.image[caption], phrase != NO_CLASS
-        logits = self.model.phrases(batch.regions).float()
+        image = batch.captions.image[caption]
+        known, parsed = (phrase != NO_CLASS) & batch.owns(image), image.unique()
+        logits, own = self.model.phrases(batch.regions).float(), parsed[batch.owns(parsed)]
         targets = torch.zeros_like(logits).index_put_((image[known], phrase[known]), logits.new_ones(()))
-        return logits[image.unique()], targets[image.unique()]
+        return logits[own], targets[own], len(parsed)
 
 
 def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:

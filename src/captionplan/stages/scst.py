@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from captionplan.data.batch import Batch, Captions
 from captionplan.data.vocabulary import PAD
-from captionplan.decoding.sampling import greedy, sample
+from captionplan.decoding.sampling import sample
 from captionplan.decoding.stepper import word_log_probs
 from captionplan.errors import InputError
 from captionplan.models.captioner import Captioner
@@ -48,6 +48,8 @@ def sample_log_probs(model: Captioner, memory: Any, samples: Tensor, temperature
 
 class SCSTStage(Stage[SCSTSettings]):
     monitor = "val/CIDEr-D"
+    unreached = ("pointer",)
+    must_beat_its_start = True
 
     def __init__(self, model: nn.Module, settings: SCSTSettings, task: Task) -> None:
         super().__init__(model, settings, task)
@@ -57,22 +59,29 @@ class SCSTStage(Stage[SCSTSettings]):
     def on_train_epoch_start(self) -> None:
         # Samples come from a cached pass and their gradient from a second one. Only without dropout are
         # the two the same distribution.
-        self.model.eval()
+        self.train().model.eval()
 
     def loss(self, batch: Batch) -> Tensor:
-        model, max_words = cast(Captioner, self.model), self.task.max_words
-        memory, temperature = model.encode(batch.regions), self.settings.temperature
-        samples = sample(model.stepper(memory, max_words), self.settings.samples, max_words, temperature)
-        rewards = self.reward(samples, batch.images)
-        if self.settings.baseline == "greedy":
-            baseline = self.reward(greedy(model.stepper(memory, max_words), max_words)[:, None], batch.images)
-        else:
-            baseline = (rewards.sum(dim=1, keepdim=True) - rewards) / (self.settings.samples - 1)
-        self.log_mean("train/reward", 100 * rewards.mean(), len(rewards))
-        return -((rewards - baseline) * sample_log_probs(model, memory, samples, temperature)).mean()
+        model, max_words, settings = cast(Captioner, self.model), self.task.max_words, self.settings
+        memory, share, count = model.encode(batch.regions), batch.share, settings.samples
+        # Drawn for the whole batch, so that an image gets the same samples on whichever rank it is.
+        draws = torch.rand(share.images, count, max_words, generator=self.generator)[share.first_image :]
+        draws = draws[: len(batch.images)].to(self.device)
+        with_greedy = settings.baseline == "greedy"
+        written = sample(model.stepper(memory, max_words), draws, settings.temperature, with_greedy)
+        torch.clear_autocast_cache()  # the decoder's weights were cast without their gradients
 
-    def validation_step(self, batch: Batch) -> None:
+        samples, (rewards, rival) = (
+            written[:, :count],
+            self.reward(written, batch.images).tensor_split([count], 1),
+        )
+        baseline = rival if with_greedy else (rewards.sum(dim=1, keepdim=True) - rewards) / (count - 1)
+        self.log_mean("reward", share.mean(100 * rewards.sum(), share.images * count), share.images)
+        log_probs = sample_log_probs(model, memory, samples, settings.temperature)
+        return share.mean(((baseline - rewards) * log_probs).sum(), share.images * count)
+
+    def validate(self, batch: Batch) -> None:
         self.validation.update(cast(Captioner, self.model), batch)
 
-    def on_validation_epoch_end(self) -> None:
-        self.log_dict(self.validation.finish())
+    def scores(self) -> dict[str, float]:
+        return self.validation.finish()

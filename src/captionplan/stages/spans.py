@@ -30,16 +30,11 @@ def all_spans(batch: Batch) -> Tensor:
     return spans[spans[:, 0].argsort(stable=True)]
 
 
-def draw(owners: Tensor, wanted: Tensor, generator: torch.Generator | None) -> Tensor:
+def draw(owners: Tensor, wanted: Tensor, generator: torch.Generator) -> Tensor:
     """For each of `wanted`, a random position in the sorted `owners` that holds it."""
     first, after = (torch.searchsorted(owners, wanted, right=right) for right in (False, True))
     return first + (uniform(wanted, generator) * (after - first)).long().clamp(max=after - first - 1)
 
 
-def uniform(like: Tensor, generator: torch.Generator | None) -> Tensor:
+def uniform(like: Tensor, generator: torch.Generator) -> Tensor:
     return torch.rand(len(like), generator=generator).to(like.device)
-
-
-def validation_generator(batch: Batch) -> torch.Generator:
-    """So that every epoch is validated on the same negatives."""
-    return torch.Generator().manual_seed(int(batch.images[0]))

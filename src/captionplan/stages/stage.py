@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from functools import cached_property
+from typing import ClassVar, Generic, Literal, TypeVar
 
 import torch
 from lightning.pytorch import LightningModule
@@ -13,7 +14,10 @@ from captionplan.data.batch import Batch
 from captionplan.data.dataset import Dataset
 from captionplan.decoding.beam import BeamSettings
 from captionplan.errors import InputError
+from captionplan.precision import Precision, computing_in
+from captionplan.ranks import Ranks
 from captionplan.settings import bounded
+from captionplan.stages.totals import Totals
 
 
 @dataclass(frozen=True)
@@ -35,72 +39,105 @@ class Task:
     dataset: Dataset
     max_words: int
     decoding: BeamSettings
+    precision: Precision = "fp32"
+    ranks: Ranks = field(default_factory=Ranks)
 
 
 Settings = TypeVar("Settings", bound=StageSettings)
 
 
 class Stage(LightningModule, Generic[Settings]):
-    """A subclass gives `loss` and `validation_step`, and logs `monitor`, which picks the epoch to keep."""
+    """A subclass gives `loss` and `validate`, and measures `monitor`, which picks the epoch to keep.
+
+    A loss is a sum over this rank's share, scaled by `batch.share.mean`.
+    """
 
     monitor: str
+    unreached: ClassVar[tuple[str, ...]] = ()  # parts of a model that the loss cannot move
+    must_beat_its_start: ClassVar[bool] = False
 
     def __init__(self, model: nn.Module, settings: Settings, task: Task) -> None:
         super().__init__()
         self.model, self.settings, self.task = model, settings, task
-        model.requires_grad_(True)
         self.frozen = parts(model, settings.freeze)
-        for part in self.frozen:
-            part.requires_grad_(False)
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad_(self.moves(name, settings))
+        self.generator = torch.Generator()  # draws the same on every rank, unlike dropout's
+        self.training_totals, self.validation_totals = Totals(), Totals()
+
+    @classmethod
+    def moves(cls, parameter: str, settings: StageSettings) -> bool:
+        return parameter.partition(".")[0] not in (*cls.unreached, *settings.freeze)
 
     @property
     def higher_is_better(self) -> bool:
         return not self.monitor.endswith("loss")
 
-    def train_only(self, part: nn.Module) -> None:
-        for other in self.model.children():
-            if other is not part:
-                other.requires_grad_(False)
-
     def loss(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
+    def validate(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def scores(self) -> dict[str, float]:
+        """Compute and reset the validation metrics that are not plain means. Every rank calls it."""
+        return {}
+
     def training_step(self, batch: Batch) -> Tensor:
-        loss = self.loss(batch)
-        self.log_mean("train/loss", loss, len(batch.images))
+        with computing_in(self.task.precision, self.device):
+            loss = self.loss(batch)
+        self.log_mean("loss", loss, batch.share.images)
         return loss
 
-    def log_mean(self, name: str, value: Tensor | float, count: int) -> None:
+    def validation_step(self, batch: Batch) -> None:
+        if batch.share.weight:
+            self.generator.manual_seed(int(batch.images[0]))  # so that every epoch meets the same negatives
+            with computing_in(self.task.precision, self.device):
+                self.validate(batch)
+
+    def log_mean(self, name: str, value: Tensor, count: int) -> None:
         """Log the epoch's mean of a value that is a mean over `count` things in this batch."""
-        self.log(name, value, on_step=False, on_epoch=True, batch_size=count)
+        self.log_share(name, value * count, count)
 
     def log_share(self, name: str, total: Tensor, count: Tensor | int) -> None:
         """The same for a sum over `count` things, of which a batch may have none."""
-        if count:
-            self.log_mean(name, total / count, int(count))
+        (self.training_totals if self.training else self.validation_totals).add(name, total, count)
+
+    def finish_epoch(self) -> dict[str, float]:
+        phases = {
+            "train": self.training_totals.means(self.task.ranks),
+            "val": self.validation_totals.means(self.task.ranks) | self.scores(),
+        }
+        self.training_totals, self.validation_totals = Totals(), Totals()
+        return {f"{phase}/{name}": own[name] for phase, own in phases.items() for name in sorted(own)}
 
     def on_train_epoch_start(self) -> None:
-        self.model.train()
+        self.train()
         for part in self.frozen:
             part.eval()
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        settings = self.settings
-        # Asking the Trainer for this would start the loader before a resumed stage knows its epoch.
-        steps = settings.epochs * math.ceil(len(self.task.dataset.split("train")) / settings.batch_size)
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         groups = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
+            {"params": [p for p in trained if p.ndim > 1], "weight_decay": self.settings.weight_decay},
             {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},  # biases and norms
         ]
-        optimizer = torch.optim.AdamW(groups, lr=settings.lr, fused=True)
+        return torch.optim.AdamW(groups, lr=self.settings.lr, fused=True)
+
+    @cached_property
+    def schedule(self) -> torch.optim.lr_scheduler.LambdaLR:
+        settings = self.settings
+        steps = settings.epochs * math.ceil(len(self.task.dataset.split("train")) / settings.batch_size)
 
         def rate(step: int) -> float:
             decay = (1 + math.cos(math.pi * step / steps)) / 2 if settings.schedule == "cosine" else 1
             return decay * min(1, (step + 1) / (settings.warmup_steps + 1))
 
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+        return torch.optim.lr_scheduler.LambdaLR(self.optimizer, rate)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return {"optimizer": self.optimizer, "lr_scheduler": {"scheduler": self.schedule, "interval": "step"}}
 
 
 def parts(model: nn.Module, names: list[str]) -> list[nn.Module]:

@@ -9,6 +9,7 @@ from captionplan.metrics.endings import BadEndings
 from captionplan.metrics.running_cider import CiderD
 from captionplan.models.captioner import Captioner
 from captionplan.stages.stage import Task
+from captionplan.stages.totals import finished
 
 
 class CaptionValidation(nn.Module):
@@ -28,10 +29,8 @@ class CaptionValidation(nn.Module):
         self.endings.update(captions)
 
     def finish(self) -> dict[str, float]:
-        scores = {
-            "val/CIDEr-D": 100 * self.cider.compute()["CIDEr-D"].item(),
-            "val/bad_endings": self.endings.compute().item(),
+        self.cider.update([], [])  # an empty rank's placeholder would be a float, on which gloo aborts
+        return {
+            "CIDEr-D": 100 * finished(self.cider)["CIDEr-D"].item(),
+            "bad_endings": finished(self.endings).item(),
         }
-        self.cider.reset()
-        self.endings.reset()
-        return scores

@@ -15,38 +15,26 @@ from captionplan.models.captioner import Sizes
 from captionplan.models.hsplan.plans import UNPLACED, arbitrary_places, places, with_tail
 from captionplan.models.hsplan.pointer import Pointer
 from captionplan.models.hsplan.reconstruction import Reconstruction
+from captionplan.models.layers.config import TransformerConfig
 from captionplan.models.layers.dropout import Dropout
-from captionplan.models.layers.encoder import Encoder, LayerSizes
+from captionplan.models.layers.encoder import Encoder
 from captionplan.models.layers.positions import sinusoids
 from captionplan.models.layers.writer import Writer, WriterStepper
 from captionplan.settings import bounded
 
 
 @dataclass(frozen=True)
-class HSPlanConfig:
+class HSPlanConfig(TransformerConfig):
     # The three parts that Table 3 removes.
     reconstruction: bool = True
     plan: Literal["prefix", "full", "none"] = "prefix"
     position_encoding: bool = True
 
-    width: int = bounded(512, 2, 8192)
-    heads: int = bounded(8, 1)
-    feed_forward: int = bounded(2048, 1, 32768)
     pointer_layers: int = bounded(2, 1, 48)  # in its encoder, and in its decoder
-    encoder_layers: int = bounded(3, 0, 48)
-    decoder_layers: int = bounded(3, 1, 48)
-    dropout: float = bounded(0.1, 0, 0.95)
-    feature_dropout: float = bounded(0.1, 0, 0.95)
 
     # Inputs that the paper does not use.
     boxes: bool = False  # each region's box and detector confidence
     global_feature: bool = False
-
-    def __post_init__(self) -> None:
-        if self.width % 2 or (self.heads > 0 and self.width % self.heads):
-            raise InputError(
-                f"model.width ({self.width}) must be even and a multiple of model.heads ({self.heads})."
-            )
 
 
 class Memory(NamedTuple):
@@ -66,7 +54,7 @@ class HSPlan(nn.Module):
                 "`captionplan prepare` with the tagger, or set model.reconstruction=false model.plan=none."
             )
         self.config = config
-        layer = LayerSizes(config.width, config.heads, config.feed_forward, config.dropout)
+        layer = config.layer
         self.reconstruction = Reconstruction(
             sizes,
             config.width,
@@ -83,9 +71,9 @@ class HSPlan(nn.Module):
         self.pointer = None if config.plan == "none" else Pointer(layer, config.pointer_layers, stops)
 
     def plan_loss(self, semantic: Tensor, regions: Regions, oracle: Plans) -> Tensor:
-        """Eq 17, summed over steps and then averaged over plans."""
+        """Eq 17, summed over steps and plans."""
         assert self.pointer is not None
-        return -self.pointer.log_likelihood(semantic, regions, oracle).mean()
+        return -self.pointer.log_likelihood(semantic, regions, oracle).sum()
 
     def plan(self, regions: Regions, may_stop: bool = True) -> Plans:
         """The plan that `encode` follows for each image when it is given none."""

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.batch import NO_REGION, Plans, Regions
+from captionplan.decoding.stepper import may_look
 from captionplan.models.hsplan.plans import UNPLACED, places, with_stop, with_tail
 from captionplan.models.layers.decoder import Decoder
 from captionplan.models.layers.encoder import Encoder, LayerSizes
@@ -55,13 +56,13 @@ class Pointer(nn.Module):
         choice = torch.full_like(images, stop)
         ended = torch.zeros_like(images, dtype=torch.bool)
         steps = []
-        for _ in range(stop):
+        for step in range(1, stop + 1):
             hidden = self.decoder.step(choices[images, choice][:, None], cache)
             choice = self._point(hidden, choices)[:, 0].masked_fill(~allowed, -torch.inf).argmax(dim=1)
             ended |= (choice == stop) | ~allowed.any(dim=1)
             steps.append(choice.masked_fill(ended, NO_REGION))
-            allowed[images, choice] = False
-            if self.stops and may_stop and ended.all():
+            allowed.scatter_(1, choice[:, None], False)
+            if self.stops and may_stop and may_look(step, mask.device) and ended.all():
                 break
         return Plans(torch.stack(steps, dim=1), images)
 

@@ -1,0 +1,201 @@
+"""Times the product's own training steps, searches and reward, on data of COCO's shape.
+
+A step is 10 images of 5 captions, optimiser included. SCST draws 5 samples an image and a greedy baseline.
+The models are untrained and never end a caption, so every search runs all 16 steps.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import workload
+from lightning.pytorch.utilities import move_data_to_device
+from torch.utils.flop_counter import FlopCounterMode
+
+from captionplan.annotate.build import write_dataset
+from captionplan.data.batch import Batch
+from captionplan.data.datamodule import Batches
+from captionplan.data.dataset import CaptionedImage, Dataset
+from captionplan.data.features import FeatureFile, write_features
+from captionplan.data.inventory import Inventory
+from captionplan.data.vocabulary import EOS
+from captionplan.decoding.beam import beam_search
+from captionplan.models.compcap.composer import Composer
+from captionplan.models.compcap.judge import Judge
+from captionplan.models.compcap.phrase import noun_phrase
+from captionplan.pipeline.networks import build_network
+from captionplan.pipeline.recipe import Recipe, load_recipe
+from captionplan.precision import Precision, computing_in, resolved
+from captionplan.ranks import default_device
+from captionplan.stages.catalogue import MODULES
+from captionplan.stages.reward import CiderReward
+from captionplan.stages.stage import Task
+
+Job = Callable[[], object]
+
+IMAGES, DRAWN = 5000, 50  # the rest only fill the reward's tables
+
+
+def make_dataset(folder: Path) -> Dataset:
+    write_features(folder / "features.h5", workload.LABELLED, workload.images(DRAWN, workload.LABELLED))
+    images = [CaptionedImage(i, "train", i % DRAWN, workload.captions(i)) for i in range(IMAGES)]
+    images.append(CaptionedImage(IMAGES, "train", 0, workload.WORDS))
+    write_dataset(folder, FeatureFile(folder / "features.h5"), images, min_count=1)
+    dataset = Dataset.load(folder)
+    assert len(dataset.vocabulary) == workload.VOCABULARY
+    return dataset
+
+
+@dataclass(frozen=True)
+class Bench:
+    dataset: Dataset
+    precision: Precision
+    device: torch.device
+
+    def batch(self, images: int) -> Batch:
+        return move_data_to_device(
+            Batches(self.dataset, None, workload.MAX_WORDS)[list(range(images))], self.device
+        )
+
+    def network(self, recipe: Recipe, inventory: Inventory | None = None) -> Any:
+        torch.manual_seed(0)
+        network: Any = build_network(recipe, self.dataset.features.kind, workload.VOCABULARY, inventory)
+        if inventory is None:
+            network.writer.output.bias.data[EOS] = -30
+        return network.to(self.device).eval()
+
+    def step(self, recipe: Recipe, name: str) -> Job:
+        task = Task(self.dataset, workload.MAX_WORDS, recipe.decoding, self.precision)
+        stage, batch = MODULES[name](self.network(recipe), getattr(recipe, name), task), self.batch(10)
+        stage.to(self.device).on_train_epoch_start()
+        optimizer, schedule = stage.optimizer, stage.schedule
+
+        def job() -> None:
+            optimizer.zero_grad()
+            stage.training_step(batch).backward()
+            optimizer.step()
+            schedule.step()
+
+        return job
+
+    def beam(self, recipe: Recipe) -> Job:
+        network, regions, words = self.network(recipe), self.batch(50).regions, workload.MAX_WORDS
+
+        def job() -> object:
+            with torch.no_grad(), computing_in(self.precision, self.device):
+                return beam_search(network.stepper(network.encode(regions), words), recipe.decoding, words)
+
+        return job
+
+    def reward(self) -> Job:
+        """Each image's references, with every fourth word another caption's, stand in for its 5 samples."""
+        reward, batch = CiderReward(self.dataset), self.batch(50)
+        words = batch.captions.words.clone()
+        words[:, :6:4] = words.roll(7, 0)[:, 1:6:4]
+        return lambda: reward(words.view(50, 5, -1), batch.images)
+
+    def composer(self) -> Job:
+        """The paper's search over 7 phrases an image. Nothing is judged complete, so it joins all that fit."""
+        recipe, vocabulary, rng = (
+            load_recipe("compcap-coco"),
+            self.dataset.vocabulary,
+            np.random.default_rng(0),
+        )
+        phrases, connectors = (list(map(tuple, rng.integers(4, 2000, (1000, n)).tolist())) for n in (2, 1))
+        inventory = Inventory(phrases, connectors, 0)
+        network, regions = self.network(recipe, inventory), self.batch(50).regions
+        pools = [
+            [noun_phrase(vocabulary.text(w), 0.5) for w in phrases[7 * i : 7 * i + 7]] for i in range(50)
+        ]
+        settings = replace(recipe.composer, complete_at=1)
+
+        def job() -> object:
+            with torch.no_grad(), computing_in(self.precision, self.device):
+                judge = Judge(network, vocabulary, inventory, regions, settings.connectors)
+                return Composer(judge, settings, recipe.decoding, recipe.data.max_words).compose(
+                    pools, [""] * 50
+                )
+
+        return job
+
+    def jobs(self) -> dict[str, Callable[[], Job]]:
+        plain, hsplan = load_recipe("transformer-coco"), load_recipe("hsplan-coco")
+        return {
+            "xe_step": lambda: self.step(plain, "captioner"),
+            "scst_step": lambda: self.step(plain, "scst"),
+            "beam3_batch50": lambda: self.beam(plain),
+            "cider_250": self.reward,
+            "hsplan_joint_step": lambda: self.step(hsplan, "joint"),
+            "hsplan_scst_step": lambda: self.step(hsplan, "scst"),
+            "hsplan_beam3_batch50": lambda: self.beam(hsplan),
+            "compcap_compose_batch50": self.composer,
+        }
+
+    def milliseconds(self, job: Job) -> float:
+        wait = torch.cuda.synchronize if self.device.type == "cuda" else lambda: None
+        wait()
+        started = time.perf_counter()
+        job()
+        wait()
+        return 1000 * (time.perf_counter() - started)
+
+    def peak_gflops(self) -> float:
+        """The best of several large products. On a CPU, oneDNN's can be far quicker than the default's."""
+        dtype = torch.bfloat16 if resolved(self.precision, self.device) == "bf16" else torch.float32
+        side = 8192 if self.device.type == "cuda" else 2048
+        forms = [torch.randn(side, side, dtype=dtype, device=self.device)]
+        if self.device.type == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
+            forms.append(forms[0].to_mkldnn())
+        times = [self.milliseconds(lambda a=a: torch.nn.functional.linear(a, a)) for a in forms * 6]
+        return 2 * side**3 / min(times) / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--precision", choices=["auto", "bf16", "fp32"], default="auto")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("jobs", nargs="*", help="by default, all of them")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(make_dataset(Path(folder)), options.precision, default_device())
+        if unknown := set(options.jobs) - set(jobs := bench.jobs()):
+            parser.error(f"there is no job {unknown.pop()}. Choose from {', '.join(jobs)}")
+        peak, precision = bench.peak_gflops(), resolved(bench.precision, bench.device)
+        device = (
+            torch.cuda.get_device_name()
+            if bench.device.type == "cuda"
+            else f"{torch.get_num_threads()} CPU threads"
+        )
+        report: dict[str, Any] = {"device": device, "precision": precision, "matmul_peak_gflops": round(peak)}
+        lines = [
+            f"{device}, {precision}. The matmul peak is {peak:.0f} GFLOP/s.",
+            f"{'job':<24}{'ms':>9}{'GFLOP':>8}  of peak",
+        ]
+        for name in options.jobs or jobs:
+            job = jobs[name]()
+            with FlopCounterMode(display=False) as counter:
+                job()
+            job()
+            ms = statistics.median(bench.milliseconds(job) for _ in range(options.rounds))
+            gflop = counter.get_total_flops() / 1e9
+            share = 1000 * gflop / ms / peak
+            report |= {
+                f"{name}_ms": round(ms, 2),
+                f"{name}_gflop": round(gflop, 1),
+                f"{name}_share_of_peak": round(share, 3),
+            }
+            lines.append(f"{name:<24}{ms:9.1f}" + (f"{gflop:8.0f}{share:9.0%}" if gflop else ""))
+    print(json.dumps(report, indent=1) if options.json else "\n".join(lines))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The captioners that the two papers compare with."""

@@ -1,0 +1,47 @@
+"""The plain Transformer (Vaswani et al. 2017) as a captioner: it encodes the regions as a set, and writes.
+
+Shapes: B images, N regions, D width.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from captionplan.data.batch import Captions, Plans, Regions
+from captionplan.models.captioner import Sizes
+from captionplan.models.layers.config import TransformerConfig
+from captionplan.models.layers.dropout import Dropout
+from captionplan.models.layers.encoder import Encoder
+from captionplan.models.layers.writer import Writer, WriterStepper
+
+
+class Memory(NamedTuple):
+    states: Tensor  # [B, N, D]
+    mask: Tensor  # [B, N]
+
+
+class Transformer(nn.Module):
+    Config = TransformerConfig
+
+    def __init__(self, config: TransformerConfig, sizes: Sizes) -> None:
+        super().__init__()
+        self.projection = nn.Sequential(
+            Dropout(config.feature_dropout),
+            nn.Linear(sizes.features, config.width),
+            nn.ReLU(),
+            nn.LayerNorm(config.width),
+            Dropout(config.dropout),
+        )
+        self.encoder = Encoder(config.layer, config.encoder_layers)
+        self.writer = Writer(
+            config.layer, config.decoder_layers, sizes.vocabulary, attention_on_attention=False
+        )
+
+    def encode(self, regions: Regions, plans: Plans | None = None) -> Memory:
+        return Memory(self.encoder(self.projection(regions.features), regions.mask), regions.mask)
+
+    def word_logits(self, memory: Memory, captions: Captions) -> Tensor:
+        return self.writer(captions.words, captions.image, *memory)
+
+    def stepper(self, memory: Memory, max_words: int) -> WriterStepper:
+        return WriterStepper(self.writer, *memory, max_words)

@@ -1,0 +1,36 @@
+"""SIGTERM and Ctrl-C as requests, which training answers between two steps."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NoReturn
+
+from captionplan.progress import say
+
+
+@dataclass
+class StopRequest:
+    signal: int = 0
+
+
+@contextmanager
+def stop_requests() -> Iterator[StopRequest]:
+    request = StopRequest()
+
+    def note(number: int, _: object) -> None:
+        if request.signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        request.signal = number
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield request
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def stop(number: int, where: str) -> NoReturn:
+    say(f"Stopped by {signal.Signals(number).name} {where}. The same command carries on.")
+    raise SystemExit(128 + number)

@@ -1,0 +1,21 @@
+"""bf16 where the hardware has it, and fp32 elsewhere."""
+
+from typing import Literal
+
+import torch
+
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+def resolved(precision: Precision, device: torch.device) -> Precision:
+    if precision != "auto":
+        return precision
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    features = torch.cpu.get_capabilities()
+    return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
+
+
+def computing_in(precision: Precision, device: torch.device) -> torch.autocast:
+    """Weights, losses and the optimiser stay in fp32 either way."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=resolved(precision, device) == "bf16")

@@ -1,0 +1,43 @@
+"""Every step's gradient in all seven stages, with the weights held still. As a script: DATA OUT RANKS."""
+
+import sys
+from collections import defaultdict
+from contextlib import nullcontext
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+from captionplan.pipeline.devices import Devices
+from captionplan.pipeline.recipe import CAPTIONER_STAGES, COMPCAP_STAGES
+from captionplan.pipeline.train import train
+from captionplan.stages.stage import Stage
+from tests.samples import quick_compcap, quick_recipe
+
+STILL = ["model.dropout=0", "model.feature_dropout=0"]
+RECIPES = {
+    "hsplan": quick_recipe(*STILL, "joint.predicted_plans=0.5", *(f"{s}.lr=0" for s in CAPTIONER_STAGES)),
+    "compcap": quick_compcap(*STILL, *(f"{s}.lr=0" for s in COMPCAP_STAGES)),
+}
+
+
+def record(data, out, count):
+    gradients, devices = defaultdict(list), Devices.choose(cpus=count)
+
+    def note(stage, _):
+        step = {name: p.grad.clone() for name, p in stage.model.named_parameters() if p.grad is not None}
+        gradients[type(stage).__name__].append(step)
+
+    with (
+        devices.running() as ranks,
+        patch.object(Devices, "running", lambda _: nullcontext(ranks)),
+        patch.object(Stage, "on_before_optimizer_step", note),
+    ):
+        for name, recipe in RECIPES.items():
+            train(recipe, data, out / name, devices=devices)
+        if ranks.leads:
+            torch.save(dict(gradients), out / "gradients.pt")
+
+
+if __name__ == "__main__":
+    record(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
