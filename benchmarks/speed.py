@@ -103,7 +103,7 @@ class Bench:
         return lambda: reward(words.view(50, 5, -1), batch.images)
 
     def composer(self) -> Job:
-        """The paper's search over 7 phrases an image. Nothing is judged complete, so it joins all that fit."""
+        """The paper's search over 7 phrases an image. None is judged complete, so all are joined."""
         recipe, vocabulary, rng = (
             load_recipe("compcap-coco"),
             self.dataset.vocabulary,

@@ -3,11 +3,12 @@ from itertools import product
 import pytest
 import torch
 
-from captionplan.data.batch import Captions
+from captionplan.data.batch import Captions, Regions
 from captionplan.data.vocabulary import BOS, EOS, PAD, UNK
 from captionplan.decoding.beam import BeamSettings, beam_search, best_captions
 from captionplan.decoding.ensemble import Ensemble
 from captionplan.decoding.sampling import greedy, sample
+from captionplan.decoding.stepper import STEPS_A_LOOK
 from captionplan.stages.scst import sample_log_probs
 from tests.samples import images, network, regions
 
@@ -76,10 +77,34 @@ def test_cached_decoding_equals_teacher_forcing():
 def test_samples_come_from_the_distribution_that_scst_differentiates(temperature):
     model, one, candidates = talker(1), images(1), every_caption(3)
     expected = sample_log_probs(model, model.encode(regions(one)), candidates[None], temperature)[0].exp()
-    drawn = sample(start(model, one), torch.rand(1, 20_000, 3), temperature)[0]
+    drawn = sample(start(model, one * 400, 3), torch.rand(400, 50, 3), temperature).flatten(0, 1)
     observed = (drawn[:, None] == candidates).all(dim=2).float().mean(dim=0)
     assert expected.sum().item() == pytest.approx(1)
     torch.testing.assert_close(observed, expected, atol=0.015, rtol=0)
+
+
+def test_the_greedy_caption_can_ride_with_the_samples():
+    model, draws = talker(2), torch.rand(6, 3, 8)
+    both = sample(start(model), draws, 2.0, with_greedy=True)
+    assert trimmed(both[:, 3]) == trimmed(greedy(start(model), 8))
+    assert trimmed(both[:, 0]) == trimmed(sample(start(model), draws, 2.0)[:, 0])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gpus_rarer_looks_change_no_caption_and_are_a_searchs_only_waits(seed, monkeypatch):
+    model, draws = talker(seed), torch.rand(6, 3, 8)
+
+    def searches():
+        found = best_captions(start(model), BeamSettings(3, 0.5), 8, 2), sample(start(model), draws)
+        return [trimmed(captions.flatten(0, 1)) for captions in found]
+
+    often = searches()
+    monkeypatch.setitem(STEPS_A_LOOK, "cpu", 4)
+    assert searches() == often
+    monkeypatch.setitem(STEPS_A_LOOK, "meta", 100)
+    memory = model.to("meta").encode(Regions(*(part.to("meta") for part in regions())))  # it has no values
+    assert beam_search(model.stepper(memory, 8), BeamSettings(), 8).shape == (6, 8)
+    assert sample(model.stepper(memory, 8), draws.to("meta")).shape == (6, 3, 8)
 
 
 def test_no_caption_is_empty_or_holds_a_special_token():

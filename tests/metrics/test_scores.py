@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import given
@@ -8,6 +10,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from captionplan.data.batch import Plans
 from captionplan.errors import InputError
+from captionplan.metrics import cider
 from captionplan.metrics.endings import BadEndings
 from captionplan.metrics.plan_order import PlanOrder
 from captionplan.metrics.running_cider import CiderD
@@ -46,6 +49,13 @@ def test_updating_in_pieces_changes_nothing(corpus):
     assert 100 * metric.compute()["CIDEr-D"].item() == pytest.approx(
         scores(*zip(*corpus, strict=True))["CIDEr-D"]
     )
+
+
+@given(corpora)
+def test_cider_in_several_passes_is_the_same(corpus):
+    whole = scores(*zip(*corpus, strict=True), "cider")
+    with patch.object(cider, "IMAGES_A_PASS", 2):
+        assert scores(*zip(*corpus, strict=True), "cider") == pytest.approx(whole)
 
 
 def test_metrics_are_chosen_by_their_usual_names():

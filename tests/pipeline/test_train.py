@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from captionplan.data.checkpoint import Checkpoint
+from captionplan.decoding.beam import BeamSettings
 from captionplan.errors import InputError
 from captionplan.pipeline.evaluate import evaluate
 from captionplan.pipeline.recipe import load_recipe
@@ -93,7 +94,7 @@ def test_overwrite_never_deletes_the_starting_checkpoint(scenes, run):
         (CaptionerStage, "on_train_batch_start", 5, [6, 7]),
         (CaptionerStage, "on_train_batch_start", 3, [4, 5, 6, 7]),  # an epoch's last, before its validation
         (CaptionerStage, "on_validation_batch_start", 8, []),
-        (SCSTStage, "on_validation_batch_start", 0, [0, 1, 2, 3]),
+        (SCSTStage, "on_train_batch_start", 0, [1, 2, 3]),
     ],
 )
 def test_a_terminated_stage_repeats_no_step_and_resumes_exactly(
@@ -118,13 +119,16 @@ def test_a_terminated_stage_repeats_no_step_and_resumes_exactly(
     assert not list(tmp_path.glob("*/resume.ckpt"))
 
 
-def test_scst_keeps_its_start_unless_an_epoch_beats_it(scenes, unbroken, tmp_path, monkeypatch):
+@pytest.mark.parametrize("beam", [3, 1])
+def test_scst_keeps_its_start_unless_an_epoch_beats_it(scenes, unbroken, tmp_path, monkeypatch, beam):
     def spoil(stage, *_):
         stage.model.writer.output.bias.data[-1] = 50
 
     monkeypatch.setattr(SCSTStage, "on_train_batch_start", spoil)
-    train(TWO_EPOCHS, scenes, tmp_path, init=unbroken / "captioner")
-    assert Checkpoint.load(tmp_path / "scst" / "model.ckpt").validation["epoch"] == 0
+    train(replace(TWO_EPOCHS, decoding=BeamSettings(beam)), scenes, tmp_path, init=unbroken / "captioner")
+    kept = Checkpoint.load(tmp_path / "scst" / "model.ckpt").validation
+    assert kept["epoch"] == 0
+    assert kept["val/CIDEr-D"] == pytest.approx(evaluate([tmp_path], scenes, "val").scores["CIDEr-D"])
     assert same_weights(tmp_path / "scst", unbroken / "captioner")
 
 

@@ -11,6 +11,7 @@ from captionplan.decoding.beam import BeamSettings
 from captionplan.stages import scst
 from captionplan.stages.captioner import CaptionerSettings, CaptionerStage
 from captionplan.stages.joint import JointSettings, JointStage
+from captionplan.stages.likelihood import log_likelihood
 from captionplan.stages.pointer import PointerStage
 from captionplan.stages.reward import CiderReward
 from captionplan.stages.stage import StageSettings, Task
@@ -38,6 +39,16 @@ def test_losses_sum_over_steps_and_average_over_captions(task, batch):
     assert CaptionerStage(model, CaptionerSettings(), task).loss(batch).item() == pytest.approx(words)
     assert JointStage(model, JointSettings(), task).loss(batch).item() == pytest.approx(
         0.3 * plan + 0.7 * words
+    )
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+def test_the_likelihood_and_its_gradient_are_cross_entropys(smoothing):
+    logits, words, weights = torch.randn(5, 7, requires_grad=True), torch.randint(7, (5,)), torch.randn(5)
+    ours = -log_likelihood(logits, words, smoothing)
+    theirs = torch.nn.functional.cross_entropy(logits, words, reduction="none", label_smoothing=smoothing)
+    torch.testing.assert_close(
+        *((loss, torch.autograd.grad(loss, logits, weights)) for loss in (ours, theirs))
     )
 
 

@@ -24,7 +24,7 @@ def sample(stepper: Stepper, draws: Tensor, temperature: float = 1, with_greedy:
     rows, count, max_words = draws.shape
 
     def pick(log_probs: Tensor, step: int) -> Tensor:
-        drawn = _draw(log_probs[:, :count] / temperature, draws[..., step, None])
+        drawn = _draw((log_probs[:, :count] / temperature).softmax(dim=-1), draws[..., step, None])
         return torch.cat([drawn, log_probs[:, count:].argmax(dim=-1)], dim=1)
 
     words = pick(first_step(stepper).expand(-1, count + with_greedy, -1), 0)
@@ -40,8 +40,8 @@ def sample(stepper: Stepper, draws: Tensor, temperature: float = 1, with_greedy:
     return torch.stack(written, dim=-1)
 
 
-def _draw(logits: Tensor, draws: Tensor) -> Tensor:
+def _draw(probabilities: Tensor, draws: Tensor) -> Tensor:
     """One random number a hypothesis, where `torch.multinomial` takes one for every word."""
-    cumulative = logits.softmax(dim=-1).cumsum(dim=-1)
+    cumulative = probabilities.cumsum_(dim=-1)
     point = cumulative[..., -1:] * (1 - draws)  # above 0, so never on a word of probability 0
-    return torch.searchsorted(cumulative, point)[..., 0].clamp(max=logits.shape[-1] - 1)  # NaN sorts last
+    return torch.searchsorted(cumulative, point)[..., 0].clamp(max=cumulative.shape[-1] - 1)  # NaN sorts last

@@ -1,7 +1,11 @@
-"""CIDEr-D (Vedantam et al. 2015) as pycocoevalcap computes it: the reported score and SCST's reward."""
+"""CIDEr-D (Vedantam et al. 2015) as pycocoevalcap computes it: the reported score and SCST's reward.
 
+Only the n-grams' rarity is kept between calls. Counting a batch's references again is quicker than looking
+them up in a table of a whole corpus, and takes no memory.
+"""
+
+from collections.abc import Iterator
 from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,85 +14,87 @@ from captionplan.metrics.corpus import Corpus
 from captionplan.metrics.ngrams import ORDERS, ngrams, order_of
 
 SIGMA = 6.0
+IMAGES_A_PASS = 500
 
 
-class _Counts(NamedTuple):
-    """Each distinct n-gram of each sentence, sorted by sentence and then by gram."""
+class Rarity:
+    """Inverse document frequencies, where a document is all of one image's references."""
 
-    codes: np.ndarray  # the distinct n-grams of all the sentences, sorted
-    sentence: np.ndarray
-    gram: np.ndarray  # an index into `codes`
-    times: np.ndarray
+    def __init__(self, references: Ragged, counts: np.ndarray) -> None:
+        seen = []
+        for images, own in _passes(references, counts):
+            order = (by_image := ngrams(own, np.repeat(images, counts[images])).code).argsort()
+            seen.append(ngrams(own).code[order[_changes(by_image[order])]])
+        (codes := np.concatenate(seen)).sort()
+        # An n-gram that one image has weighs the same as one that none has, and most are such.
+        codes = codes[1:][codes[1:] == codes[:-1]]
+        firsts = np.flatnonzero(_changes(codes))
+        self.rarest = float(np.log(len(counts)))
+        self.codes = np.append(codes[firsts], ~np.uint64(0))
+        self.weights = self.rarest - np.log(np.append(np.diff(firsts, append=len(codes)), 0) + 1)
+
+    def of(self, codes: np.ndarray) -> np.ndarray:
+        at = np.searchsorted(self.codes, codes)
+        return np.where(self.codes[at] == codes, self.weights[at], self.rarest)
 
 
-def _count(sentences: Ragged) -> _Counts:
+def similarities(rarity: Rarity, corpus: Corpus) -> np.ndarray:
+    """Each caption's score. The corpus may have several captions an image, the same number for each."""
+    captions, references, counts = corpus
+    lengths = np.concatenate([references.lengths, captions.lengths])
+    both = Ragged.from_lengths(np.concatenate([references.values, captions.values]), lengths)
+    owners = np.concatenate([corpus.owners, np.arange(len(counts)).repeat(len(captions) // len(counts))])
+    by_image = owners.argsort(kind="stable")  # each image's references, and then its captions
+    image, is_caption, sentences = owners[by_image], by_image >= len(references), both.take(by_image)
+
+    # An entry is an n-gram in a sentence. They are sorted by n-gram and then by sentence.
     found = ngrams(sentences)
-    codes, gram = np.unique(found.code, return_inverse=True)
-    pairs, count = np.unique(found.sentence.astype(np.int64) * len(codes) + gram, return_counts=True)
-    sentence, gram = np.divmod(pairs, max(len(codes), 1))
-    return _Counts(codes, sentence, gram, count)
+    low = np.uint64(2 ** len(found.code).bit_length() - 1)  # sorting with the position in these is quickest
+    positions = (np.sort(found.code & ~low | np.arange(len(found.code), dtype=np.uint64)) & low).view(
+        np.int64
+    )
+    code, sentence = found.code[positions], found.sentence[positions].astype(np.int64)
+    firsts = np.flatnonzero(_changes(code) | _changes(sentence))
+    code, sentence, times = code[firsts], sentence[firsts], np.diff(firsts, append=len(code))
+    new_gram = _changes(code)
+    weight = times * rarity.of(code[new_gram])[np.cumsum(new_gram) - 1]
+    cell = sentence * ORDERS + order_of(code)
+    norms = np.sqrt(np.bincount(cell, weight**2, len(sentences) * ORDERS))
+    unit = 1 / np.where(norms > 0, norms, 1)
 
+    # So a caption's entry comes straight after the equal ones of its references.
+    written, start = np.flatnonzero(is_caption[sentence]), np.arange(len(code))
+    start = np.maximum.accumulate(start * (new_gram | _changes(image[sentence])))[written]
+    earlier = np.concatenate([[0], np.cumsum(~is_caption[sentence])])
+    matches = earlier[written] - earlier[start]
+    ours, theirs = written.repeat(matches), spans(start, matches)
 
-def _norms(counts: _Counts, weights: np.ndarray, sentences: int) -> np.ndarray:
-    """[sentences, ORDERS]"""
-    cells = counts.sentence * ORDERS + order_of(counts.codes)[counts.gram]
-    return np.sqrt(np.bincount(cells, weights**2, sentences * ORDERS)).reshape(sentences, ORDERS)
-
-
-def _bigrams(sentences: Ragged) -> np.ndarray:
-    """pycocoevalcap's length penalty counts bigrams, not words."""
-    return np.maximum(sentences.lengths - 1, 0)
-
-
-def _look_up(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray, default: float) -> np.ndarray:
-    if len(keys) == 0:
-        return np.full(len(wanted), default)
-    at = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-    return np.where(keys[at] == wanted, values[at], default)
-
-
-class CiderTable:
-    """References as tf-idf vectors, made once. Words are integers, and document frequencies count images."""
-
-    def __init__(self, references: Ragged, references_an_image: np.ndarray) -> None:
-        self.first_reference = np.concatenate([[0], np.cumsum(references_an_image)])
-        image = np.repeat(np.arange(len(references_an_image)), references_an_image)
-        counts = _count(references)
-        self.codes = counts.codes
-        self.grams = np.arange(len(self.codes))
-        self.log_images = float(np.log(len(references_an_image)))
-        seen = np.sort(image[counts.sentence] * len(self.codes) + counts.gram)
-        once = seen[np.diff(seen, prepend=-1) != 0]
-        self.idf = self.log_images - np.log(np.bincount(once % max(len(self.codes), 1)))
-        self.keys = counts.sentence * len(self.codes) + counts.gram
-        self.weights = counts.times * self.idf[counts.gram]
-        self.norms = _norms(counts, self.weights, len(references))
-        self.bigrams = _bigrams(references)
-
-    def score(self, captions: Ragged, images: np.ndarray) -> np.ndarray:
-        """Each caption's score against the references of its image."""
-        counts = _count(captions)
-        gram = _look_up(self.codes, self.grams, counts.codes, -1).astype(np.int64)[counts.gram]
-        weights = counts.times * _look_up(self.grams, self.idf, gram, self.log_images)
-
-        # A pair is a caption with one of its references.
-        first = self.first_reference[images]
-        fan = self.first_reference[images + 1] - first
-        pair_caption, pair_reference = np.repeat(np.arange(len(captions)), fan), spans(first, fan)
-        known = np.flatnonzero(gram >= 0)
-        owner = counts.sentence[known]
-        entry, pair = np.repeat(known, fan[owner]), spans((np.cumsum(fan) - fan)[owner], fan[owner])
-        theirs = _look_up(self.keys, self.weights, pair_reference[pair] * len(self.codes) + gram[entry], 0)
-        cells = pair * ORDERS + order_of(self.codes[gram[entry]])
-        overlap = np.bincount(cells, np.minimum(weights[entry], theirs) * theirs, len(pair_caption) * ORDERS)
-
-        norms = _norms(counts, weights, len(captions))[pair_caption] * self.norms[pair_reference]
-        similarity = (overlap.reshape(-1, ORDERS) / np.where(norms > 0, norms, 1)).mean(axis=1)
-        gap = _bigrams(captions)[pair_caption] - self.bigrams[pair_reference]
-        return 10 * np.bincount(pair_caption, similarity * np.exp(-(gap**2) / (2 * SIGMA**2))) / fan
+    cosine = np.minimum(weight[ours], weight[theirs]) * weight[theirs] * unit[cell[ours]] * unit[cell[theirs]]
+    bigrams = np.maximum(sentences.lengths - 1, 0)[sentence]  # which pycocoevalcap's length penalty counts
+    penalty = np.exp((bigrams[ours] - bigrams[theirs]) ** 2 / (-2 * SIGMA**2))
+    totals = np.bincount(sentence[ours], cosine * penalty, len(sentences))
+    return (10 / ORDERS * totals / counts[image])[is_caption]
 
 
 def cider_d(corpus: Corpus) -> dict[str, float]:
     """Document frequencies come from the references of the images that are scored."""
-    table = CiderTable(corpus.references, corpus.counts)
-    return {"CIDEr-D": fmean(table.score(corpus.captions, np.arange(len(corpus.counts))))}
+    rarity = Rarity(corpus.references, corpus.counts)
+    scores = [
+        similarities(rarity, Corpus(corpus.captions.take(images), own, corpus.counts[images]))
+        for images, own in _passes(corpus.references, corpus.counts)
+    ]
+    return {"CIDEr-D": fmean(np.concatenate(scores))}
+
+
+def _passes(references: Ragged, counts: np.ndarray) -> Iterator[tuple[np.ndarray, Ragged]]:
+    """A few images at a time, with their references."""
+    before = np.cumsum(counts) - counts
+    for images in np.array_split(np.arange(len(counts)), -(-len(counts) // IMAGES_A_PASS)):
+        yield images, references.take(spans(before[images], counts[images]))
+
+
+def _changes(values: np.ndarray) -> np.ndarray:
+    """True where a run of equal values starts."""
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts

@@ -8,6 +8,8 @@ from captionplan.data.ragged import Ragged
 
 ORDERS = 4
 
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
 
 class NGrams(NamedTuple):
     """Every occurrence of an n-gram."""
@@ -18,15 +20,14 @@ class NGrams(NamedTuple):
 
 def ngrams(sentences: Ragged, seeds: np.ndarray | None = None) -> NGrams:
     """Equal n-grams get equal codes, unless their sentences have different `seeds`."""
-    words = sentences.values.astype(np.uint64)
+    count = len(sentences.values)
+    words = _scramble(np.append(sentences.values, [0] * ORDERS).astype(np.uint64) + _ODD)
     sentence = np.repeat(np.arange(len(sentences), dtype=np.int32), sentences.lengths)
-    room = sentences.offsets[1:][sentence] - np.arange(len(words))  # words from here to the sentence's end
-    hashed = np.full(len(words), 0x9E3779B97F4A7C15, np.uint64)
-    if seeds is not None:
-        hashed = _scramble(hashed + seeds.astype(np.uint64)[sentence])
+    room = sentences.offsets[1:][sentence] - np.arange(count)  # words from here to the sentence's end
+    hashed = np.zeros(count, np.uint64) if seeds is None else _scramble(~seeds.astype(np.uint64))[sentence]
     owners, codes = [], []
     for order in range(ORDERS):
-        hashed = _scramble(hashed + np.roll(words, -order))
+        hashed = hashed * _ODD + words[order : order + count]
         fits = room > order
         owners.append(sentence[fits])
         codes.append(hashed[fits] << np.uint64(2) | np.uint64(order))

@@ -79,9 +79,7 @@ class Ledger(Callback):
             self._diverged(f"validation is not finite after epoch {epoch}")
         sign = 1 if stage.higher_is_better else -1
         if not self.validation or sign * metrics[stage.monitor] > sign * self.validation[stage.monitor]:
-            self.validation = {"epoch": epoch} | {k: v for k, v in metrics.items() if k.startswith("val/")}
-            if self.ranks.leads:
-                self.weights = {key: w.to("cpu", copy=True) for key, w in stage.model.state_dict().items()}
+            self._keep({"epoch": epoch} | {k: v for k, v in metrics.items() if k.startswith("val/")})
         self.validated = epoch
         self._save()
         for logger in trainer.loggers:
@@ -90,6 +88,16 @@ class Ledger(Callback):
         elapsed, self._epoch_began = time.monotonic() - self._epoch_began, time.monotonic()
         shown = "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
         say(f"{self.folder.name} {epoch}/{stage.settings.epochs}  {shown}  ({elapsed:.0f} s)")
+
+    def start_from(self, validation: dict[str, float]) -> None:
+        """Take the starting weights' known scores as epoch 0's, which saves validating them again."""
+        self.validated = 0
+        self._keep(validation | {"epoch": 0})
+
+    def _keep(self, validation: dict[str, float]) -> None:
+        self.validation = validation
+        if self.ranks.leads:
+            self.weights = {key: w.to("cpu", copy=True) for key, w in self.stage.model.state_dict().items()}
 
     def restore(self) -> None:
         path, stage = self.folder.resume, self.stage

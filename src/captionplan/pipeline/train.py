@@ -126,8 +126,17 @@ class _Job:
         say(f"{name}: training from {f'the {start.stage} checkpoint' if start else 'the start'}, in {where}")
         ranks.from_leader(partial(link.folder.begin, link.settings))
         ledger = Ledger(stage, data, link.folder, self.request, recipe.checkpoint_seconds)
+        if start and stage.must_beat_its_start and self._was_validated_alike(start):
+            ledger.start_from(start.validation)
         fit(ledger, recipe, self.devices)
         ranks.from_leader(partial(self._keep, link, start, ledger))
+
+    def _was_validated_alike(self, start: Checkpoint) -> bool:
+        then, now = (flatten(recipe) for recipe in (start.recipe, self.recipe.plain()))
+        keys = [key for key in now if key.startswith(("decoding.", "data.max_words", "precision"))]
+        return start.dataset["fingerprint"] == self.dataset.fingerprint and all(
+            then.get(k) == now[k] for k in keys
+        )
 
     def _keep(self, link: Link, start: Checkpoint | None, ledger: Ledger) -> None:
         recipe, dataset, folder, stage = self.recipe, self.dataset, link.folder, ledger.stage

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.batch import Batch
 from captionplan.data.vocabulary import PAD
 from captionplan.models.captioner import Captioner
 from captionplan.settings import bounded
+from captionplan.stages.likelihood import log_likelihood
 from captionplan.stages.stage import Stage, StageSettings, Task
 from captionplan.stages.validation import CaptionValidation
 
@@ -23,8 +23,8 @@ class CaptionerSettings(StageSettings):
 def caption_loss(model: Captioner, memory: Any, batch: Batch, label_smoothing: float = 0.0) -> Tensor:
     """Summed over words, then averaged over captions."""
     words = batch.captions.words
-    logits = model.word_logits(memory, batch.captions).float()
-    total = F.cross_entropy(logits, words[words != PAD], reduction="sum", label_smoothing=label_smoothing)
+    logits = model.word_logits(memory, batch.captions)
+    total = -log_likelihood(logits, words[words != PAD], label_smoothing).sum()
     return batch.share.mean(total, batch.share.captions)
 
 

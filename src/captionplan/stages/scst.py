@@ -4,6 +4,7 @@ Shapes: B images, C samples an image, T words.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, cast
 
 import torch
@@ -16,6 +17,7 @@ from captionplan.decoding.stepper import word_log_probs
 from captionplan.errors import InputError
 from captionplan.models.captioner import Captioner
 from captionplan.settings import bounded
+from captionplan.stages.likelihood import log_likelihood
 from captionplan.stages.reward import CiderReward
 from captionplan.stages.stage import Stage, StageSettings, Task
 from captionplan.stages.validation import CaptionValidation
@@ -40,9 +42,9 @@ def sample_log_probs(model: Captioner, memory: Any, samples: Tensor, temperature
     words = samples.flatten(0, 1)
     image = torch.arange(len(samples), device=words.device).repeat_interleave(samples.shape[1])
     caption, position = (words != PAD).nonzero(as_tuple=True)
-    logits = model.word_logits(memory, Captions(words, image)) / temperature
-    log_probs = word_log_probs(logits, first=position == 0)
-    chosen = log_probs.gather(1, words[caption, position, None])[:, 0]
+    logits = model.word_logits(memory, Captions(words, image))
+    logits = logits if temperature == 1 else logits / temperature
+    chosen = log_likelihood(logits, words[caption, position], 0, partial(word_log_probs, first=position == 0))
     return chosen.new_zeros(len(words)).index_add(0, caption, chosen).view(samples.shape[:2])
 
 

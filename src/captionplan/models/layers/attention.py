@@ -5,6 +5,7 @@ Shapes: R rows, L queries a row, N keys a row, D width, H heads.
 
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -13,6 +14,23 @@ class KeysValues(NamedTuple):
     keys: Tensor  # [R, H, N, D / H]
     values: Tensor
 
+    def take(self, rows: Tensor | slice = slice(None), count: int | None = None) -> "KeysValues":
+        return KeysValues(self.keys[:, :, :count][rows], self.values[:, :, :count][rows])
+
+
+def with_room(source: KeysValues, room: int) -> KeysValues:
+    """A copy for decoding from, with `room` for that many keys a row.
+
+    For a step's few queries in fp32, a CPU is twice as quick with plain products and transposed keys as with
+    its fused attention.
+    """
+    rows, heads, filled, depth = source.keys.shape
+    keys, values = (part.new_empty(rows, heads, room, depth) for part in source)
+    if keys.is_cpu and keys.dtype == torch.float32:
+        keys = keys.view(rows, heads, depth, room).mT
+    keys[:, :, :filled], values[:, :, :filled] = source
+    return KeysValues(keys, values)
+
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
     """[R, L, D] to [R, H, L, D / H]"""
@@ -20,10 +38,14 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 
 
 def attend(queries: Tensor, source: KeysValues, mask: Tensor | None = None, causal: bool = False) -> Tensor:
-    """Eq 9 in every head. `queries` is [R, L, D], and `mask` [R, N] is True where a key may be read."""
+    """Eq 9 in every head. `queries` is [R, L, D], and `mask` [R, N] or [R, L, N] is True for keys to read."""
     heads = split_heads(queries, source.keys.shape[1])
-    mask = None if mask is None else mask[:, None, None, :]
-    read = F.scaled_dot_product_attention(heads, *source, attn_mask=mask, is_causal=causal)
+    mask = None if mask is None else mask.view(len(mask), 1, -1, mask.shape[-1])
+    if mask is not None and source.keys.stride(-1) > 1:  # see `with_room`
+        scores = (heads @ source.keys.mT).mul_(heads.shape[-1] ** -0.5)
+        read = scores.masked_fill_(~mask, -torch.inf).softmax(dim=-1) @ source.values
+    else:
+        read = F.scaled_dot_product_attention(heads, *source, attn_mask=mask, is_causal=causal)
     return read.transpose(1, 2).flatten(2)
 
 

@@ -2,7 +2,7 @@
 
 It runs in two ways that agree: over whole packed sequences for training, and a step at a time from a cache.
 
-Shapes: R memory rows, N regions, C hypotheses a row, T steps, D width.
+Shapes: R memory rows, N regions, C hypotheses a row, S steps of all a row's hypotheses, D width.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from captionplan.models.layers.attention import Attention, KeysValues, attend
+from captionplan.models.layers.attention import Attention, KeysValues, attend, with_room
 from captionplan.models.layers.dropout import Dropout
 from captionplan.models.layers.encoder import AddNorm, FeedForward, LayerSizes
 from captionplan.models.layers.packing import Packing
@@ -21,20 +21,34 @@ from captionplan.models.layers.positions import sinusoids
 
 @dataclass
 class Cache:
-    """A row's hypotheses share its memory's keys and values, and each has its own for its past steps."""
+    """A row's hypotheses share its memory's keys and values, and one list of all their past steps.
+
+    Each attends to its own ancestors in that list, so reordering a beam moves a mask and not the keys.
+    """
 
     memory: list[KeysValues]  # one a layer
     mask: Tensor  # [R, N]
-    past: Tensor  # [layers, R, C, T, 2D], filled up to `length`
+    past: list[KeysValues]  # of which S are filled
+    ancestors: Tensor  # [R, C, S]
+    steps: int  # the most that will be taken
     length: int = 0
 
     def keep(self, rows: Tensor, parents: Tensor) -> None:
         if len(rows) < len(self.mask):
-            self.memory = [KeysValues(keys[rows], values[rows]) for keys, values in self.memory]
+            self.memory = [source.take(rows) for source in self.memory]
+            self.past = [source.take(rows) for source in self.past]
             self.mask = self.mask[rows]
-        filled = self.past[:, rows[:, None], parents, : self.length]
-        self.past = self.past.new_empty(*filled.shape[:3], *self.past.shape[3:])
-        self.past[:, :, :, : self.length] = filled
+        self.ancestors = self.ancestors[rows[:, None], parents]
+
+    def advance(self) -> list[KeysValues]:
+        """Add a step for each hypothesis, and give the used part of `past`, with its last C blank."""
+        rows, count, filled = self.ancestors.shape
+        if filled + count > self.past[0].keys.shape[2]:
+            room = filled + count * (self.steps - self.length)
+            self.past = [with_room(source.take(count=filled), room) for source in self.past]
+        own = torch.eye(count, dtype=torch.bool, device=self.mask.device).expand(rows, -1, -1)
+        self.ancestors, self.length = torch.cat([self.ancestors, own], dim=2), self.length + 1
+        return [source.take(count=filled + count) for source in self.past]
 
 
 class DecoderLayer(nn.Module):
@@ -55,12 +69,12 @@ class DecoderLayer(nn.Module):
         read = attend(cross.spread(self.cross.query(x)), self.cross.source(memory), mask)
         return self._absorb(x, self.cross.out(cross.pack(read)))
 
-    def step(self, x: Tensor, past: Tensor, memory: KeysValues, mask: Tensor) -> Tensor:
-        """`x` is [R, C, D]. It is written into the last step of `past` [R, C, t, 2D]."""
-        past[:, :, -1] = self.own.key_value(x)
-        recalled = self.own(x.flatten(0, 1)[:, None], self.own.split(past.flatten(0, 1)))
-        x = self.own_norm(x, recalled.view_as(x))
-        return self._absorb(x, self.cross(x, memory, mask))
+    def step(self, x: Tensor, past: KeysValues, memory: KeysValues, cache: Cache) -> Tensor:
+        """`x` is [R, C, D]. Its keys and values are written into the last C of this layer's `past`."""
+        for stored, new in zip(past, self.own.source(x), strict=True):
+            stored[:, :, -x.shape[1] :] = new
+        x = self.own_norm(x, self.own(x, past, cache.ancestors))
+        return self._absorb(x, self.cross(x, memory, cache.mask))
 
     def _absorb(self, hidden: Tensor, read: Tensor) -> Tensor:
         context = read if self.gate is None else nn.functional.glu(self.gate(hidden + read))  # Eq 15
@@ -86,21 +100,16 @@ class Decoder(nn.Module):
 
     @torch.no_grad()
     def start(self, memory: Tensor, mask: Tensor, steps: int) -> Cache:
-        sources = [
-            KeysValues(*(part.contiguous() for part in layer.cross.source(memory)))
-            for layer in self._layers()
-        ]
-        return Cache(
-            sources, mask, sources[0].keys.new_empty(len(sources), len(memory), 1, steps, 2 * self.width)
-        )
+        sources = [with_room(layer.cross.source(memory), memory.shape[1]) for layer in self._layers()]
+        past = [source.take(count=0) for source in sources]
+        return Cache(sources, mask, past, mask.new_empty(len(mask), 1, 0), steps)
 
     @torch.no_grad()
     def step(self, inputs: Tensor, cache: Cache) -> Tensor:
         """Hidden states [R, C, D] for the next `inputs` [R, C, D]."""
         x = self.dropout(inputs + sinusoids(inputs.new_full((), cache.length, dtype=torch.long), self.width))
-        cache.length += 1
-        for layer, past, memory in zip(self._layers(), cache.past, cache.memory, strict=True):
-            x = layer.step(x, past[:, :, : cache.length], memory, cache.mask)
+        for layer, past, memory in zip(self._layers(), cache.advance(), cache.memory, strict=True):
+            x = layer.step(x, past, memory, cache)
         return x
 
     def _layers(self) -> Iterator[DecoderLayer]:
