@@ -53,7 +53,7 @@ def test_two_ranks_outlast_sigterm_and_sigkill(scenes, tmp_path, start):
     unbroken = start(*command(scenes, tmp_path / "unbroken", *options))
     same = command(scenes, run, *options)
 
-    job = start(*same, "data.workers=1", MISHAP="wait,CaptionerStage,5,0").paused()
+    job = start(*same, "data.workers=1", "logging.wandb=offline", MISHAP="wait,CaptionerStage,5,0").paused()
     job.signalled(signal.SIGTERM, everyone=True).ended(128 + signal.SIGTERM)
     assert (saved_step(run, "captioner"), (run / "joint").exists(), "Traceback" in job.err) == (
         6,

@@ -27,6 +27,17 @@ def shuffled(tmp_path_factory):
     return trained(tmp_path_factory.mktemp("shuffled"), shuffled=True)
 
 
+def test_the_plain_transformer_learns(tmp_path):
+    synth(tmp_path / "data")
+    train(
+        load_recipe("transformer-tiny", ["logging.wandb=disabled"]),
+        tmp_path / "data",
+        tmp_path / "run",
+        "captioner",
+    )
+    assert evaluate([tmp_path / "run"], tmp_path / "data", "val").scores["CIDEr-D"] > 300
+
+
 def test_the_pointer_learns_the_order_of_mention(true, shuffled):
     order, control = true[0]("pointer").plan_order, shuffled[0]("pointer").plan_order
     assert order["pointer_pairs"] > 0.72 > 0.62 > order["confidence_pairs"]

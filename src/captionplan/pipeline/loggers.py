@@ -34,7 +34,7 @@ def loggers(recipe: Recipe, folder: StageFolder, writes: bool) -> Iterator[list[
     import wandb
 
     run_name = folder.run.resolve().name
-    with wandb.init(
+    run = wandb.init(
         project=recipe.logging.project,
         group=run_name,
         job_type=folder.name,
@@ -43,8 +43,13 @@ def loggers(recipe: Recipe, folder: StageFolder, writes: bool) -> Iterator[list[
         dir=folder.path,
         mode=recipe.logging.wandb,
         settings=wandb.Settings(console="off"),
-    ) as run:
+    )
+    status = 1
+    try:  # as a context manager, the run would print a traceback for a stop or a fault in the input
         yield [csv, WandbLogger(experiment=run, save_dir=folder.path)]
+        status = 0
+    finally:
+        run.finish(exit_code=status)
 
 
 def _quiet_wandb() -> None:
