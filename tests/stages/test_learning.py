@@ -28,14 +28,8 @@ def shuffled(tmp_path_factory):
 
 
 def test_the_plain_transformer_learns(tmp_path):
-    synth(tmp_path / "data")
-    train(
-        load_recipe("transformer-tiny", ["logging.wandb=disabled"]),
-        tmp_path / "data",
-        tmp_path / "run",
-        "captioner",
-    )
-    assert evaluate([tmp_path / "run"], tmp_path / "data", "val").scores["CIDEr-D"] > 300
+    score, _ = trained(tmp_path, False, "transformer", through="captioner")
+    assert score(None).scores["CIDEr-D"] > 300
 
 
 def test_the_pointer_learns_the_order_of_mention(true, shuffled):

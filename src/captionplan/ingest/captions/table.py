@@ -10,7 +10,7 @@ from typing import NamedTuple
 from captionplan.data.ids import is_file_name
 from captionplan.errors import InputError, some
 from captionplan.ingest.captions.columns import Columns, find_columns
-from captionplan.ingest.captions.row import Row
+from captionplan.ingest.captions.row import Row, split_named
 from captionplan.ingest.text import MAX_TITLE_LINES, note_title, trimmed, unquoted
 from captionplan.progress import say
 
@@ -45,7 +45,10 @@ def find_layout(lines: Lines, results: bool = False) -> Layout | None:
             for start, separator, padded in readings
             if len(cells := _unpadded(padded)) > 1
             for side, caption in ((0, 1 + (len(cells) > 2 and cells[1].isdigit())), (1, 0))
-            if names_image(cells[side]) and (side == 0 or len(cells) == 2)
+            if names_image(re.sub(r"#\d+$", "", cells[side])) and (side == 0 or len(cells) == 2)
+            if not (
+                cells[caption].isdigit() or split_named(cells[caption])
+            )  # the captions' column is missing
         ]
         if found:
             return min(found, key=lambda reading: reading[:2])[2]
