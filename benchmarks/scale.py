@@ -73,14 +73,16 @@ def untrained(folder: Path) -> None:
     """A checkpoint for SCST to start from, without the days of training."""
     from captionplan.data.checkpoint import Checkpoint
     from captionplan.data.dataset import Dataset
+    from captionplan.hardware import default_device, resolved
     from captionplan.pipeline.networks import build_network
     from captionplan.pipeline.recipe import load_recipe
 
     dataset, recipe = Dataset.load(folder), load_recipe("hsplan-coco")
     kind, words = dataset.features.kind, dataset.vocabulary
     weights = build_network(recipe, kind, len(words), None).state_dict()
+    cost = {"stage": "joint", "precision": resolved(recipe.precision, default_device())}
     made = {"inventory": None, "seen": {}, "scaling": None, "validation": {"val/CIDEr-D": 0.0}}
-    rest = {"kind": kind, "weights": weights, "cost": [{"stage": "joint"}], "tagger": dataset.features.tagger}
+    rest = {"kind": kind, "weights": weights, "cost": [cost], "tagger": dataset.features.tagger}
     Checkpoint("joint", "", None, recipe.plain(), dataset.reference, words, **made, **rest).save(
         folder / "start.ckpt"
     )

@@ -28,13 +28,12 @@ from captionplan.data.features import FeatureFile, write_features
 from captionplan.data.inventory import Inventory
 from captionplan.data.vocabulary import EOS
 from captionplan.decoding.beam import beam_search
+from captionplan.hardware import Precision, computing_in, default_device, resolved
 from captionplan.models.compcap.composer import Composer
 from captionplan.models.compcap.judge import Judge
 from captionplan.models.compcap.phrase import noun_phrase
 from captionplan.pipeline.networks import build_network
 from captionplan.pipeline.recipe import Recipe, load_recipe
-from captionplan.precision import Precision, computing_in, resolved
-from captionplan.ranks import default_device
 from captionplan.stages.catalogue import MODULES
 from captionplan.stages.reward import CiderReward
 from captionplan.stages.stage import Task

@@ -12,28 +12,31 @@ T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 30
 
 
-muted = False  # on every rank but the first
+console = Console(stderr=True)  # one for all, so that a notice goes above a bar and not into it
 
 
 def say(message: str) -> None:
-    Console(stderr=True, quiet=muted).print(
-        message, markup=False, highlight=False, emoji=False, soft_wrap=True
-    )
+    console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def bar() -> Progress:
+    """It shows on a terminal only, and leaves nothing behind."""
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
 def track(
     items: Iterable[T], description: str, total: float, weight: Callable[[T], float] = lambda _: 1
 ) -> Iterator[T]:
     """Yield `items` under a bar on a terminal, or with an occasional line in a log file."""
-    console, done, last_line = Console(stderr=True, quiet=muted), 0.0, time.monotonic()
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(description, total=total)
+    done, last_line = 0.0, time.monotonic()
+    with bar() as shown:
+        task = shown.add_task(description, total=total)
         for item in items:
             yield item
             done += weight(item)
-            if console.is_terminal:
-                bar.update(task, completed=done)
+            if not shown.disable:
+                shown.update(task, completed=done)
             elif time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
                 say(f"{description}: {done:.0f} of {total:.0f}")
                 last_line = time.monotonic()

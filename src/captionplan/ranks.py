@@ -1,7 +1,7 @@
 """The processes of one job, and the few things that they say to each other besides gradients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import torch
@@ -11,20 +11,18 @@ from captionplan.errors import InputError
 
 T = TypeVar("T")
 
+CPU = torch.device("cpu")
+
 
 class SharedError(InputError):
     """Raised on every rank at once, so only the first needs to show it."""
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 @dataclass(frozen=True)
 class Ranks:
     """Every rank must make the same calls in the same order. They go over gloo, and never wait for a GPU."""
 
-    device: torch.device = field(default_factory=default_device)
+    device: torch.device = CPU
     rank: int = 0
     count: int = 1
     group: Any = None
@@ -45,6 +43,15 @@ class Ranks:
         if self.count > 1:
             dist.all_gather_object(values, value, self.group)
         return values
+
+    def check_alike(self, work: object) -> None:
+        """Each node reads its own files, and may have a stale copy."""
+        everyone = self.gather(work)
+        if odd := [rank for rank, theirs in enumerate(everyone) if theirs != everyone[0]]:
+            raise SharedError(
+                f"Rank {odd[0]} has another dataset, recipe or checkpoint than rank 0. "
+                "Give every node the same files and the same command."
+            )
 
     def from_leader(self, work: Callable[[], T]) -> T:
         """Do `work` on the first rank while the others wait, and give all of them its result."""

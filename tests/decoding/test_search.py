@@ -7,7 +7,7 @@ from captionplan.data.batch import Captions, Regions
 from captionplan.data.vocabulary import BOS, EOS, PAD, UNK
 from captionplan.decoding.beam import BeamSettings, beam_search, best_captions
 from captionplan.decoding.ensemble import Ensemble
-from captionplan.decoding.sampling import greedy, sample
+from captionplan.decoding.sampling import sample
 from captionplan.decoding.stepper import STEPS_A_LOOK
 from captionplan.stages.scst import sample_log_probs
 from tests.samples import images, network, regions
@@ -24,6 +24,10 @@ def talker(seed):
 
 def start(model, stored=None, max_words=8):
     return model.stepper(model.encode(regions(stored)), max_words)
+
+
+def greedy(stepper, max_words):
+    return sample(stepper, torch.empty(stepper.rows, 0, max_words), with_greedy=True)[:, 0]
 
 
 def trimmed(captions):

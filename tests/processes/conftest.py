@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 SECONDS = 200  # only so that a hang fails the test
@@ -40,7 +41,11 @@ class Job:
         return self
 
     def signalled(self, number, everyone=False):
-        (os.killpg if everyone else os.kill)(self.process.pid, number)
+        """A scheduler signals `everyone`, whatever their process group."""
+        first = psutil.Process(self.process.pid)
+        for process in [first, *(first.children(recursive=True) if everyone else [])]:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
         self.waiting.unlink()
         return self
 

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from captionplan.data.checkpoint import Checkpoint
+from captionplan.errors import InputError
 from captionplan.pipeline.evaluate import evaluate
 from captionplan.pipeline.synth import synth
+from captionplan.ranks import Ranks
 from tests.processes import gradients
 from tests.samples import QUICK
 
@@ -80,6 +82,12 @@ def test_two_nodes_train_together(scenes, tmp_path, start, launcher):
             )
     assert ["kept epoch 1" in job.ended().err for job in jobs] == [True, False]
     assert Checkpoint.load(tmp_path / "pointer" / "model.ckpt").cost[0]["ranks"] == 2
+
+
+def test_ranks_with_different_data_are_refused(monkeypatch):
+    monkeypatch.setattr(Ranks, "gather", lambda _, own: [own, own, "stale"])
+    with pytest.raises(InputError, match="Rank 2 has another dataset"):
+        Ranks(count=3).check_alike("fresh")
 
 
 @pytest.mark.parametrize(

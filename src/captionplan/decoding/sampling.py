@@ -11,14 +11,6 @@ from captionplan.decoding.stepper import Stepper, first_step, may_look, word_log
 
 
 @torch.no_grad()
-def greedy(stepper: Stepper, max_words: int) -> Tensor:
-    """[R, T]"""
-    return sample(stepper, torch.empty(stepper.rows, 0, max_words, device=stepper.device), with_greedy=True)[
-        :, 0
-    ]
-
-
-@torch.no_grad()
 def sample(stepper: Stepper, draws: Tensor, temperature: float = 1, with_greedy: bool = False) -> Tensor:
     """[R, C, T] from `draws` [R, C, max_words] in [0, 1). `with_greedy` adds the greedy caption last."""
     rows, count, max_words = draws.shape

@@ -22,8 +22,8 @@ from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 from captionplan.data.features import as_stored
 from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.errors import InputError
+from captionplan.hardware import default_device
 from captionplan.ingest.photos import READING_THREADS, read_photo
-from captionplan.ranks import default_device
 
 SOURCE = "owlvit"
 OBJECT_PROMPTS = ("{}", "a photo of a {}")

@@ -7,6 +7,7 @@ from captionplan.data.datamodule import EVALUATION_BATCH, in_batches
 from captionplan.data.dataset import Dataset
 from captionplan.data.image import ImageFeatures
 from captionplan.errors import InputError
+from captionplan.hardware import default_device
 from captionplan.ingest.photos import find_photos, read_photo
 from captionplan.pipeline.captioning import Captioned
 from captionplan.pipeline.composing import Composed
@@ -14,7 +15,6 @@ from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
 from captionplan.pipeline.split_captions import Results, captioner, with_dataset_ids
 from captionplan.pipeline.steering import Steering
 from captionplan.progress import track
-from captionplan.ranks import default_device
 
 
 def caption_stored(

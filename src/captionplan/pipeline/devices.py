@@ -3,9 +3,11 @@
 On one node Lightning starts them, by running the command line again. Across nodes torchrun or SLURM does.
 """
 
+import atexit
 import logging
 import os
 import re
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -25,9 +27,11 @@ from lightning.fabric.plugins.environments import (
 
 from captionplan import progress
 from captionplan.errors import InputError
-from captionplan.ranks import Ranks, SharedError, default_device
+from captionplan.hardware import default_device
+from captionplan.ranks import Ranks, SharedError
 
 _LEADER = "CAPTIONPLAN_LEADER_PID"  # set for the ranks that Lightning starts
+_LAUNCHER = "lightning.fabric.strategies.launchers.subprocess_script"
 _PEER_GONE = re.compile(r"Connection (closed|reset)|Broken pipe|NCCL.*(remote process|[Aa]bort)")
 
 
@@ -85,6 +89,7 @@ class Devices:
         """What comes before this is done by every rank, so it must write nothing."""
         for name in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(name).setLevel(logging.WARNING)
+        logging.getLogger(_LAUNCHER).setLevel(logging.INFO)  # which says why it ends a job
         if self.count == 1:
             yield Ranks(torch.device(self.accelerator))
             return
@@ -93,21 +98,31 @@ class Devices:
         if is_child := os.environ.get(_LEADER) not in (None, str(os.getpid())):
             threading.Thread(target=_end_with, args=[int(os.environ[_LEADER])], daemon=True).start()
         fabric = Fabric(**self.arguments(), strategy="ddp")
+        if self.nodes > 1:
+            progress.say(f"Waiting for all {self.count} ranks")
+        on_ctrl_c = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler cannot end that wait
         fabric.launch()
-        progress.muted = not fabric.is_global_zero
+        ranks = Ranks(fabric.device, fabric.global_rank, self.count, dist.new_group(backend="gloo"))
+        signal.signal(signal.SIGINT, on_ctrl_c)
+        progress.console.quiet = not ranks.leads
         # Lightning kills the leader when a child fails, so a child that only follows it ends with 0.
         try:
-            yield Ranks(fabric.device, fabric.global_rank, self.count, dist.new_group(backend="gloo"))
-            dist.barrier()
+            yield ranks
+            dist.barrier(ranks.group)
         except (SharedError, SystemExit) as stop:
-            if fabric.is_global_zero:
+            if ranks.leads:
                 raise
             raise SystemExit(0 if is_child else getattr(stop, "code", 2)) from None
-        except RuntimeError as error:
-            if not _PEER_GONE.search(str(error)):
+        except Exception as error:
+            follows = isinstance(error, RuntimeError) and _PEER_GONE.search(str(error))
+            # Once the error is shown, skip Lightning's closing of NCCL, which would wait for the other ranks.
+            atexit.register(
+                os._exit, 0 if follows and is_child else 2 if isinstance(error, InputError) else 1
+            )
+            if not follows:
                 raise
             progress.say("Another rank has ended, so this one stops. Any message of its own is above.")
-            raise SystemExit(0 if is_child else 1) from None
+            raise SystemExit from None
         dist.destroy_process_group()
 
 

@@ -65,6 +65,9 @@ def evaluate(
     without_oracle = images_without_trees(dataset, split) if reads_trees else 0
 
     with (devices or Devices.choose()).running() as ranks:
+        ranks.check_alike(
+            [dataset.fingerprint, split, oracle, *((m.checkpoint.id, m.recipe) for m in models)]
+        )
         scorer = Scorer(chosen if writes and ranks.leads else [])
         first, *_ = models = [model.on(ranks.device) for model in models]
         results = caption_split(models, dataset, images, oracle or None, search.best, ranks) if writes else []

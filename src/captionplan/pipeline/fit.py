@@ -1,17 +1,33 @@
 """Running one stage under Lightning's Trainer."""
 
-import sys
 import warnings
+from typing import Any
 
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import RichProgressBar
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from rich.progress import Progress
 
 from captionplan.pipeline.devices import Devices
 from captionplan.pipeline.ledger import Ledger
 from captionplan.pipeline.loggers import loggers
 from captionplan.pipeline.recipe import Recipe
+from captionplan.progress import bar
+
+
+class _Bar(Callback):
+    """Lightning's own would count a resumed stage's epochs from 0."""
+
+    def __init__(self, ledger: Ledger, shown: Progress) -> None:
+        self.ledger, self.shown, self.task = ledger, shown, shown.add_task(ledger.folder.name, total=None)
+
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        data, name, epochs = self.ledger.data, self.ledger.folder.name, self.ledger.stage.settings.epochs
+        epoch, done = data.position
+        if done == 0:
+            self.shown.reset(self.task)
+        label = f"{name} {epoch + 1}/{epochs}"
+        self.shown.update(self.task, description=label, completed=done, total=data.steps_an_epoch)
 
 
 def fit(ledger: Ledger, recipe: Recipe, devices: Devices) -> None:
@@ -19,11 +35,12 @@ def fit(ledger: Ledger, recipe: Recipe, devices: Devices) -> None:
     stage, data = ledger.stage.to(ledger.ranks.device), ledger.data
     ledger.restore()
     epochs = stage.settings.epochs - data.position[0]
-    callbacks: list[Callback] = [ledger]
-    if on_terminal := sys.stderr.isatty():
-        callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
 
-    with loggers(recipe, ledger.folder, ledger.ranks.leads) as logs, warnings.catch_warnings():
+    with (
+        loggers(recipe, ledger.folder, ledger.ranks.leads) as logs,
+        bar() as shown,
+        warnings.catch_warnings(),
+    ):
         # These advise on Trainer arguments, which a user of the command cannot reach.
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", ".*LeafSpec.*")
@@ -36,12 +53,12 @@ def fit(ledger: Ledger, recipe: Recipe, devices: Devices) -> None:
             reload_dataloaders_every_n_epochs=1,  # a resumed epoch is shorter than the next
             max_epochs=epochs,
             gradient_clip_val=stage.settings.clip_norm or None,
-            callbacks=callbacks,
+            callbacks=[ledger, _Bar(ledger, shown)],
             logger=logs,
             default_root_dir=ledger.folder.path,
             enable_checkpointing=False,
             enable_model_summary=False,
-            enable_progress_bar=on_terminal,
+            enable_progress_bar=False,
             num_sanity_val_steps=0,
             inference_mode=False,
         )

@@ -81,10 +81,10 @@ class Ledger(Callback):
         if not self.validation or sign * metrics[stage.monitor] > sign * self.validation[stage.monitor]:
             self._keep({"epoch": epoch} | {k: v for k, v in metrics.items() if k.startswith("val/")})
         self.validated = epoch
-        self._save()
         for logger in trainer.loggers:
             logger.log_metrics({"epoch": epoch} | metrics, self.data.step)
             logger.save()
+        self._save()
         elapsed, self._epoch_began = time.monotonic() - self._epoch_began, time.monotonic()
         shown = "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
         say(f"{self.folder.name} {epoch}/{stage.settings.epochs}  {shown}  ({elapsed:.0f} s)")

@@ -1,7 +1,7 @@
 """Where a stage's metrics go: always a CSV file, and W&B unless it is disabled."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
@@ -9,6 +9,22 @@ from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 from captionplan.errors import InputError
 from captionplan.pipeline.recipe import LoggingSettings, Recipe
 from captionplan.pipeline.run_folder import StageFolder
+from captionplan.progress import say
+
+
+@contextmanager
+def _without_wandb_if_need_be() -> Iterator[None]:
+    """W&B works through a process of its own, which a scheduler's SIGTERM ends before it ends ours."""
+    try:
+        yield
+    except Exception as error:
+        say(f"W&B has stopped ({type(error).__name__}). The CSV log is whole.")
+
+
+class _Dispensable(WandbLogger):
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        with _without_wandb_if_need_be():
+            super().log_metrics(metrics, step)
 
 
 def check_login(settings: LoggingSettings) -> None:
@@ -46,10 +62,14 @@ def loggers(recipe: Recipe, folder: StageFolder, writes: bool) -> Iterator[list[
     )
     status = 1
     try:  # as a context manager, the run would print a traceback for a stop or a fault in the input
-        yield [csv, WandbLogger(experiment=run, save_dir=folder.path)]
+        yield [csv, _Dispensable(experiment=run, save_dir=folder.path)]
         status = 0
     finally:
-        run.finish(exit_code=status)
+        with _without_wandb_if_need_be():
+            try:
+                run.finish(exit_code=status)
+            finally:
+                wandb.teardown()  # now, and not at exit, where a failure could not be caught
 
 
 def _quiet_wandb() -> None:

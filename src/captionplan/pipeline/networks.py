@@ -16,11 +16,11 @@ from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.data.inventory import Inventory
 from captionplan.decoding.stepper import Stepper
 from captionplan.errors import InputError
+from captionplan.hardware import computing_in
 from captionplan.models.captioner import Captioner, Sizes
 from captionplan.models.catalogue import model_class
 from captionplan.pipeline.recipe import COMPCAP_STAGES, Recipe, stored_recipe
 from captionplan.pipeline.run_folder import find_checkpoint
-from captionplan.precision import computing_in
 
 
 def build_network(

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 import captionplan
-from captionplan.precision import Precision, resolved
+from captionplan.hardware import Precision, resolved
 from captionplan.ranks import Ranks
 
 

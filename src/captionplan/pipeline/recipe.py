@@ -13,9 +13,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from captionplan.decoding.beam import BeamSettings
 from captionplan.errors import InputError
+from captionplan.hardware import Precision
 from captionplan.models.catalogue import model_class
 from captionplan.models.compcap.settings import ComposerSettings
-from captionplan.precision import Precision
 from captionplan.settings import bounded, out_of_bounds
 from captionplan.stages.captioner import CaptionerSettings
 from captionplan.stages.completeness import CompletenessSettings

@@ -20,7 +20,7 @@ def stop_requests() -> Iterator[StopRequest]:
 
     def note(number: int, _: object) -> None:
         if request.signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
-            raise KeyboardInterrupt
+            raise SystemExit(128 + number)
         request.signal = number
 
     before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}

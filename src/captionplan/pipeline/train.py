@@ -15,6 +15,7 @@ from captionplan.data.datamodule import Batches, CaptionDataModule
 from captionplan.data.dataset import Dataset
 from captionplan.data.inventory import Inventory
 from captionplan.errors import InputError
+from captionplan.hardware import resolved
 from captionplan.pipeline import provenance
 from captionplan.pipeline.chain import Link, chain, make_way
 from captionplan.pipeline.devices import Devices
@@ -26,7 +27,6 @@ from captionplan.pipeline.preflight import check_start, choose_inventory, choose
 from captionplan.pipeline.recipe import SEARCH_SECTIONS, STAGES, Recipe, flatten
 from captionplan.pipeline.run_folder import find_checkpoint, lock
 from captionplan.pipeline.stopping import StopRequest, stop, stop_requests
-from captionplan.precision import resolved
 from captionplan.progress import say
 from captionplan.ranks import Ranks
 from captionplan.stages.catalogue import MODULES
@@ -54,7 +54,8 @@ def train(
     if run.exists() and not run.is_dir():
         raise InputError(f"{run} is a file. Give --run a folder.")
 
-    with stop_requests() as request, devices.running() as ranks, ExitStack() as held:
+    with devices.running() as ranks, stop_requests() as request, ExitStack() as held:
+        ranks.check_alike([link.reference for link in links])
 
         def claim() -> list[bool]:
             check_login(recipe.logging)
@@ -133,10 +134,12 @@ class _Job:
 
     def _was_validated_alike(self, start: Checkpoint) -> bool:
         then, now = (flatten(recipe) for recipe in (start.recipe, self.recipe.plain()))
-        keys = [key for key in now if key.startswith(("decoding.", "data.max_words", "precision"))]
-        return start.dataset["fingerprint"] == self.dataset.fingerprint and all(
-            then.get(k) == now[k] for k in keys
-        )
+        keys = [key for key in now if key.startswith(("decoding.", "data.max_words"))]
+        setting = start.dataset["fingerprint"], start.cost[-1].get("precision")
+        return setting == (
+            self.dataset.fingerprint,
+            resolved(self.recipe.precision, self.ranks.device),
+        ) and all(then.get(k) == now[k] for k in keys)
 
     def _keep(self, link: Link, start: Checkpoint | None, ledger: Ledger) -> None:
         recipe, dataset, folder, stage = self.recipe, self.dataset, link.folder, ledger.stage

@@ -18,7 +18,7 @@ class _Likelihood(torch.autograd.Function):
         return chosen.lerp(log_probs.mean(dim=1), smoothing) if smoothing else chosen
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         table, gradient = ctx.log_probs.exp_(), gradient[:, None]
         del ctx.log_probs  # it is used up, so a second backward pass fails and does not mislead
         if ctx.smoothing:

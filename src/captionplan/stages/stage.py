@@ -14,7 +14,7 @@ from captionplan.data.batch import Batch
 from captionplan.data.dataset import Dataset
 from captionplan.decoding.beam import BeamSettings
 from captionplan.errors import InputError
-from captionplan.precision import Precision, computing_in
+from captionplan.hardware import Precision, computing_in
 from captionplan.ranks import Ranks
 from captionplan.settings import bounded
 from captionplan.stages.totals import Totals

@@ -3,6 +3,7 @@
 Shapes: B images, N regions, P phrases, T words, U distinct (image, prefix) pairs at one step, D width.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -33,6 +34,34 @@ class SceneProjection(nn.Module):
         return Scene(self.whole(regions.global_feature), self.regions(regions.features), regions.mask)
 
 
+class _Level(NamedTuple):
+    parent: Tensor  # [U] a node of the level before
+    word: Tensor  # [U]
+    owner: Tensor  # [U] the image
+    by_image: Layout
+
+
+def _trie(words: Tensor, image: Tensor, images: int, vocabulary: int) -> tuple[list[_Level], Tensor]:
+    """The levels, and [P] each phrase's last node, counting from 1. It is 0 for an empty phrase.
+
+    This is worked out on the host, so that a GPU is waited for once and not at every word.
+    """
+    send = partial(Tensor.to, device=words.device, non_blocking=True)
+    words, node, owner = words.cpu(), image.to("cpu", copy=True), torch.arange(images)
+    levels, ends, count = [], torch.zeros_like(node), 1
+    for column in words.T:
+        if len(reading := (column != PAD).nonzero()[:, 0]) == 0:
+            break
+        edges, node[reading] = (node[reading] * vocabulary + column[reading]).unique(return_inverse=True)
+        parent, word = edges // vocabulary, edges % vocabulary
+        owner, ends[reading], count = owner[parent], count + node[reading], count + len(edges)
+        layout = Layout.grouping(owner, images)
+        levels.append(
+            _Level(send(parent), send(word), send(owner), layout._replace(slots=send(layout.slots)))
+        )
+    return levels, send(ends)
+
+
 class PhraseEncoder(nn.Module):
     def __init__(self, vocabulary: int, width: int, dropout: float, shortcut: bool) -> None:
         super().__init__()
@@ -52,35 +81,20 @@ class PhraseEncoder(nn.Module):
         read once: the states form a trie, which grows by one level a step.
         """
         source = KeysValues(scene.regions[:, None], scene.regions[:, None])
-        vocabulary, images = self.embedding.num_embeddings, len(scene.mask)
-        lengths = (words != PAD).sum(dim=1)
-        state = scene.whole.new_zeros(images, 4 * len(self.nothing))  # [U, 4D] h and c of both LSTMs
-        owner = torch.arange(images, device=words.device)  # [U]
-        node = image.clone()  # [P] each phrase's row of `state`
-        outputs, ends, count = [self.nothing[None]], torch.zeros_like(image), 1
-
-        for step in range(int(lengths.max()) if len(lengths) else 0):
-            reading = (lengths > step).nonzero()[:, 0]
-            edges, node[reading] = (node[reading] * vocabulary + words[reading, step]).unique(
-                return_inverse=True
-            )
-            parent, word = edges // vocabulary, edges % vocabulary
-            owner = owner[parent]
+        state = scene.whole.new_zeros(len(scene.mask), 4 * len(self.nothing))  # [U, 4D] h and c of both LSTMs
+        levels, ends = _trie(words, image, len(scene.mask), self.embedding.num_embeddings)
+        outputs = [self.nothing[None]]
+        for parent, word, owner, by_image in levels:
             low, low_cell, high, high_cell = state.index_select(0, parent).chunk(4, dim=1)
-
             inputs = [self.dropout(self.embedding(word)), scene.whole.index_select(0, owner), high]
             low, low_cell = self.attention_lstm(torch.cat(inputs, dim=1), (low, low_cell))
-            by_image = Layout.grouping(owner, images)
             seen = by_image.pack(attend(by_image.spread(self.query(low)), source, scene.mask))
             high, high_cell = self.language_lstm(torch.cat([seen, low], dim=1), (high, high_cell))
-
             state = torch.cat([low, low_cell, high, high_cell], dim=1)
             outputs.append(high)
-            ends[reading] = count + node[reading]
-            count += len(edges)
         encodings = torch.cat(outputs).index_select(0, ends)
         if self.shortcut is not None:
-            encodings = encodings + self.shortcut(self._outline(words, lengths))
+            encodings = encodings + self.shortcut(self._outline(words, (words != PAD).sum(dim=1)))
         return self.dropout(self.norm(encodings))
 
     def _outline(self, words: Tensor, lengths: Tensor) -> Tensor:

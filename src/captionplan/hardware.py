@@ -1,10 +1,14 @@
-"""bf16 where the hardware has it, and fp32 elsewhere."""
+"""Which device to use, and at what precision: bf16 where the hardware has it, and fp32 elsewhere."""
 
 from typing import Literal
 
 import torch
 
 Precision = Literal["auto", "bf16", "fp32"]
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def resolved(precision: Precision, device: torch.device) -> Precision:
@@ -18,4 +22,6 @@ def resolved(precision: Precision, device: torch.device) -> Precision:
 
 def computing_in(precision: Precision, device: torch.device) -> torch.autocast:
     """Weights, losses and the optimiser stay in fp32 either way."""
+    if device.type == "cuda":  # cuDNN plans anew for each shape, and packed batches seldom repeat one
+        torch.backends.cuda.enable_cudnn_sdp(False)
     return torch.autocast(device.type, torch.bfloat16, enabled=resolved(precision, device) == "bf16")
