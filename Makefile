@@ -29,7 +29,7 @@ $(STAGES): stage%: install $(if $(filter $(SYNTH),$(DATA)),$(SYNTH)/dataset.json
 
 bench: install
 	$(BIN)/python benchmarks/speed.py $(ARGS)
-	$(BIN)/python benchmarks/scoring.py
+	$(if $(ARGS),,$(BIN)/python benchmarks/scoring.py)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -7,7 +7,6 @@ import argparse
 import json
 import shutil
 import statistics
-import sys
 import time
 from pathlib import Path
 
@@ -45,7 +44,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if not shutil.which("java"):
-        sys.exit("pycocoevalcap's tokenizer needs `java` on PATH, so there is nothing to compare with.")
+        print("pycocoevalcap's tokenizer needs `java` on PATH, so scoring is not timed.")
+        return
     if options.references and options.results:
         known = {image.id: image.references for image in gather([options.references])}
         results = json.loads(options.results.read_text())

@@ -1,0 +1,138 @@
+"""The commands that train, run and score models."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from captionplan.cli import show
+from captionplan.cli.options import (
+    AsJson,
+    Best,
+    Changes,
+    Cpus,
+    Data,
+    Gpus,
+    Metrics,
+    Nodes,
+    OutFolder,
+    Overwrite,
+)
+from captionplan.errors import InputError
+
+
+def demo(out: OutFolder = Path("captionplan-demo"), overwrite: Overwrite = False) -> None:
+    """Train HS-PLAN and CompCap on synthetic scenes and show their captions."""
+    from captionplan.pipeline.demo import demo
+
+    for record in demo(out, overwrite):
+        show.record(record)
+        show.samples(record)
+
+
+def train(
+    recipe: Annotated[
+        str, Argument(metavar="RECIPE", help="A YAML file, or a shipped name like hsplan-tiny.")
+    ],
+    data: Data,
+    run: Annotated[Path, Option(metavar="DIR", help="The folder for checkpoints, logs and records.")],
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Recipe changes.")] = None,
+    through: Annotated[str | None, Option(metavar="STAGE", help="Stop after this stage.")] = None,
+    init: Annotated[Path | None, Option(metavar="CHECKPOINT", help="Go on from this model's stage.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Discard stages whose settings differ.")] = False,
+    gpus: Gpus = None,
+    cpus: Cpus = None,
+    nodes: Nodes = None,
+) -> None:
+    """Train a recipe's missing stages. Run it again to resume."""
+    from captionplan.pipeline.devices import Devices
+    from captionplan.pipeline.recipe import load_recipe
+    from captionplan.pipeline.train import train
+
+    devices = Devices.choose(gpus, cpus, nodes)
+    train(load_recipe(recipe, overrides or []), data, run, through, init, overwrite, devices)
+
+
+def evaluate(
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="A run or checkpoint. Several are an ensemble.")
+    ],
+    data: Data,
+    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    stage: Annotated[
+        str | None, Option("--stage", metavar="STAGE", help="By default the last finished.")
+    ] = None,
+    beam: Annotated[int | None, Option(min=1, max=100, help="By default the recipe's.")] = None,
+    metrics: Metrics = None,
+    oracle: Annotated[
+        str | None, Option(metavar="WHAT", help="HS-PLAN's `plans`, or CompCap's `phrases` or `order`.")
+    ] = None,
+    best: Best = 1,
+    changes: Changes = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write COCO's results format.")] = None,
+    gpus: Gpus = None,
+    cpus: Cpus = None,
+    nodes: Nodes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Caption a split and score it."""
+    from captionplan.pipeline.devices import Devices
+    from captionplan.pipeline.evaluate import evaluate
+    from captionplan.pipeline.networks import Search
+
+    search, devices = Search(beam, best, changes or ()), Devices.choose(gpus, cpus, nodes)
+    record = evaluate(runs, data, split, stage, search, metrics, oracle, out, devices)
+    if as_json:
+        show.as_json({key: value for key, value in vars(record).items() if key != "captions"})
+    else:
+        show.record(record)
+
+
+def score(
+    references: Annotated[Path, Option(metavar="FILE", help="Any caption file, or a dataset folder.")],
+    results: Annotated[Path, Option(metavar="FILE", help="One caption an image, as in COCO's format.")],
+    metrics: Metrics = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score any system's captions."""
+    from captionplan.pipeline.score import score
+
+    (show.as_json if as_json else show.scored)(score(references, results, metrics))
+
+
+def caption(
+    run: Annotated[Path, Option("--run", metavar="RUN", help="A run folder or a checkpoint.")],
+    photos: Annotated[
+        list[Path] | None, Argument(metavar="[PHOTO]...", help="Photos, or folders of them.")
+    ] = None,
+    data: Annotated[Path | None, Option(metavar="DIR", help="The dataset that holds --image.")] = None,
+    image: Annotated[list[str] | None, Option(metavar="ID", help="A stored image. May be repeated.")] = None,
+    best: Best = 1,
+    phrase: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="CompCap: a phrase to use. May be repeated.")
+    ] = None,
+    ban: Annotated[
+        list[str] | None, Option(metavar="WORDS", help="CompCap: no phrase with these words.")
+    ] = None,
+    weight: Annotated[
+        list[str] | None, Option(metavar="WORDS=X", help="CompCap: scale such phrases' probability.")
+    ] = None,
+    changes: Changes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Caption photos or stored images, and show their plans or trees."""
+    if bool(photos) == bool(data) or bool(data) != bool(image):
+        raise InputError("Give either photos, or both --data and --image.")
+    from captionplan.pipeline.caption import caption_photos, caption_stored
+    from captionplan.pipeline.networks import Search
+    from captionplan.pipeline.steering import Steering
+
+    search, steering = (
+        Search(None, best, changes or ()),
+        Steering.parse(phrase or [], ban or [], weight or []),
+    )
+    if data and image:
+        results = caption_stored(run, data, image, search, steering)
+    else:
+        results = caption_photos(run, photos or [], search, steering)
+    (show.as_json if as_json else show.captions)(results)

@@ -1,0 +1,32 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Data = Annotated[Path, Option(metavar="DIR", help="A dataset folder from `prepare` or `synth`.")]
+OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+OutFeatures = Annotated[Path, Option(metavar="FILE", help="The features file to write.")]
+Metrics = Annotated[
+    str | None,
+    Option(metavar="A,B", help="BLEU, ROUGE-L and CIDEr-D by default. METEOR and SPICE need Java."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+Best = Annotated[
+    int, Option(min=1, max=100, metavar="N", help="Up to this many different captions an image.")
+]
+Changes = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change `precision`, or a `decoding` or `composer` key. May be repeated.",
+    ),
+]
+Gpus = Annotated[
+    int | None, Option(min=1, metavar="N", help="GPUs on each node. By default one, if there is one.")
+]
+Cpus = Annotated[int | None, Option(min=1, max=256, metavar="N", help="Processes on each node, with no GPU.")]
+Nodes = Annotated[int | None, Option(min=1, metavar="N", help="Machines, under torchrun or srun.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
