@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from captionplan.data.dataset import Dataset
 from captionplan.data.features import FeatureFile
 from captionplan.errors import InputError
 from captionplan.ingest.synthetic import OBJECTS, scenes
@@ -207,7 +208,7 @@ def test_real_bottom_up_features_join_karpathys_captions(real_data, tmp_path, cl
 
 
 @pytest.mark.parametrize("write", FORMATS)
-def test_every_format_trains_hsplan_through_all_four_stages(tmp_path, write):
+def test_every_format_trains_hsplan_through_all_four_stages(tmp_path, write, capsys):
     drawn = {str(i): scene for i, scene in enumerate(scenes(24, seed=0))}
     samples = [
         files.Sample(i, s.image.features, s.image.boxes * [640, 480, 640, 480], s.image.object_ids[:, 0])
@@ -219,4 +220,5 @@ def test_every_format_trains_hsplan_through_all_four_stages(tmp_path, write):
     train(quick_recipe(), tmp_path / "data", tmp_path / "run")
     record = evaluate([tmp_path / "run"], tmp_path / "data")
     assert (record.models[0]["stage"], record.images, record.made_up_split) == ("scst", 2, True)
-    assert record.plan_order["confidence_pairs"] >= 0  # the references' words found their regions
+    assert capsys.readouterr().err.count("on a made-up split") == 4
+    assert Dataset.load(tmp_path / "data").coverage.two_mentions > 0.5

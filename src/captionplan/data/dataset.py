@@ -71,7 +71,8 @@ class Dataset:
     @property
     def reference(self) -> dict[str, str]:
         """How checkpoints and records name this dataset."""
-        return {"name": self.folder.resolve().name, "fingerprint": self.fingerprint}
+        made_up = {"made_up_splits": " and ".join(self.made_up)} if self.made_up else {}
+        return {"name": self.folder.resolve().name, "fingerprint": self.fingerprint} | made_up
 
     @property
     def trees_reference(self) -> dict[str, str]:

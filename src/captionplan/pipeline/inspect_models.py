@@ -21,7 +21,8 @@ def _stage(folder: StageFolder) -> dict[str, Any]:
     if not folder.finished:
         return {"finished": False}
     checkpoint = Checkpoint.load(folder.checkpoint)
-    return {"finished": True, **checkpoint.validation, "seconds": checkpoint.cost[-1]["seconds"]}
+    split = {"split": "made up"} if "val" in checkpoint.dataset.get("made_up_splits", "") else {}
+    return {"finished": True, **checkpoint.validation, **split, "seconds": checkpoint.cost[-1]["seconds"]}
 
 
 def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -87,6 +87,7 @@ class Ledger(Callback):
         self._save()
         elapsed, self._epoch_began = time.monotonic() - self._epoch_began, time.monotonic()
         shown = "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+        shown += "  on a made-up split" if "val" in self.data.dataset.made_up else ""
         say(f"{self.folder.name} {epoch}/{stage.settings.epochs}  {shown}  ({elapsed:.0f} s)")
 
     def start_from(self, validation: dict[str, float]) -> None:
