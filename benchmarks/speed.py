@@ -6,6 +6,7 @@ The models are untrained and never end a caption, so every search runs all 16 st
 
 import argparse
 import json
+import math
 import statistics
 import tempfile
 import time
@@ -41,6 +42,7 @@ from captionplan.stages.stage import Task
 Job = Callable[[], object]
 
 IMAGES, DRAWN = 5000, 50  # the rest only fill the reward's tables
+ONEDNN_FLOPS = {torch.ops.aten.mkldnn_linear: lambda x, weight, *_, **__: 2 * math.prod(x) * weight[0]}
 
 
 def make_dataset(folder: Path) -> Dataset:
@@ -181,7 +183,7 @@ def main() -> None:
         ]
         for name in options.jobs or jobs:
             job = jobs[name]()
-            with FlopCounterMode(display=False) as counter:
+            with FlopCounterMode(display=False, custom_mapping=ONEDNN_FLOPS) as counter:
                 job()
             job()
             ms = statistics.median(bench.milliseconds(job) for _ in range(options.rounds))

@@ -19,6 +19,7 @@ from transformers import AutoTokenizer, OwlViTForObjectDetection
 from transformers.utils import logging as transformers_logging
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
+from captionplan import linear
 from captionplan.data.features import as_stored
 from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.errors import InputError
@@ -63,6 +64,7 @@ class Detector:
                 f"huggingface.co, so check the connection. ({str(error).splitlines()[0]})"
             ) from error
         self.model.requires_grad_(False)
+        linear.adopt(self.model)
         self._read_as_corner_tile()
 
         prompted = [self._embed([prompt.format(name) for name in objects]) for prompt in OBJECT_PROMPTS]

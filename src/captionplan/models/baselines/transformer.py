@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from captionplan.data.batch import Captions, Plans, Regions
+from captionplan.linear import Linear
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.config import TransformerConfig
 from captionplan.models.layers.dropout import Dropout
@@ -27,7 +28,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.projection = nn.Sequential(
             Dropout(config.feature_dropout),
-            nn.Linear(sizes.features, config.width),
+            Linear(sizes.features, config.width),
             nn.ReLU(),
             nn.LayerNorm(config.width),
             Dropout(config.dropout),

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from captionplan.linear import Linear
+
 
 class KeysValues(NamedTuple):
     keys: Tensor  # [R, H, N, D / H]
@@ -19,14 +21,10 @@ class KeysValues(NamedTuple):
 
 
 def with_room(source: KeysValues, room: int) -> KeysValues:
-    """A copy for decoding from, with `room` for that many keys a row.
-
-    For a step's few queries in fp32, a CPU is twice as quick with plain products and transposed keys as with
-    its fused attention.
-    """
+    """A copy for decoding from, with `room` for that many keys a row. A CPU likes the keys transposed."""
     rows, heads, filled, depth = source.keys.shape
     keys, values = (part.new_empty(rows, heads, room, depth) for part in source)
-    if keys.is_cpu and keys.dtype == torch.float32:
+    if keys.is_cpu:
         keys = keys.view(rows, heads, depth, room).mT
     keys[:, :, :filled], values[:, :, :filled] = source
     return KeysValues(keys, values)
@@ -37,15 +35,20 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
     return x.unflatten(-1, (heads, -1)).transpose(1, 2)
 
 
-def attend(queries: Tensor, source: KeysValues, mask: Tensor | None = None, causal: bool = False) -> Tensor:
-    """Eq 9 in every head. `queries` is [R, L, D], and `mask` [R, N] or [R, L, N] is True for keys to read."""
+def attend(queries: Tensor, source: KeysValues, mask: Tensor | None) -> Tensor:
+    """Eq 9 in every head. `queries` is [R, L, D], and `mask` [R, N] or [R, L, N] is True for keys to read.
+
+    With no mask it is causal.
+    """
     heads = split_heads(queries, source.keys.shape[1])
     mask = None if mask is None else mask.view(len(mask), 1, -1, mask.shape[-1])
-    if mask is not None and source.keys.stride(-1) > 1:  # see `with_room`
+    # On a CPU, plain products are much quicker than fused attention in bf16, and for a step's few queries.
+    if heads.is_cpu and (heads.dtype == torch.bfloat16 or source.keys.stride(-1) > 1):
         scores = (heads @ source.keys.mT).mul_(heads.shape[-1] ** -0.5)
+        mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril() if mask is None else mask
         read = scores.masked_fill_(~mask, -torch.inf).softmax(dim=-1) @ source.values
     else:
-        read = F.scaled_dot_product_attention(heads, *source, attn_mask=mask, is_causal=causal)
+        read = F.scaled_dot_product_attention(heads, *source, attn_mask=mask, is_causal=mask is None)
     return read.transpose(1, 2).flatten(2)
 
 
@@ -55,9 +58,9 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query = nn.Linear(width, width)
-        self.key_value = nn.Linear(width, 2 * width)
-        self.out = nn.Linear(width, width)
+        self.query = Linear(width, width)
+        self.key_value = Linear(width, 2 * width)
+        self.out = Linear(width, width)
 
     def split(self, projected: Tensor) -> KeysValues:
         """`key_value`'s output [R, N, 2D] as keys and values."""
@@ -67,5 +70,5 @@ class Attention(nn.Module):
     def source(self, x: Tensor) -> KeysValues:
         return self.split(self.key_value(x))
 
-    def forward(self, x: Tensor, source: KeysValues, mask: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, source: KeysValues, mask: Tensor) -> Tensor:
         return self.out(attend(self.query(x), source, mask))

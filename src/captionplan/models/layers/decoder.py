@@ -12,6 +12,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from captionplan.linear import Linear
 from captionplan.models.layers.attention import Attention, KeysValues, attend, with_room
 from captionplan.models.layers.dropout import Dropout
 from captionplan.models.layers.encoder import AddNorm, FeedForward, LayerSizes
@@ -57,7 +58,7 @@ class DecoderLayer(nn.Module):
         self.own = Attention(sizes.width, sizes.heads)
         self.own_norm = AddNorm(sizes)
         self.cross = Attention(sizes.width, sizes.heads)
-        self.gate = nn.Linear(sizes.width, 2 * sizes.width) if attention_on_attention else None
+        self.gate = Linear(sizes.width, 2 * sizes.width) if attention_on_attention else None
         self.cross_norm = AddNorm(sizes)
         self.feed_forward = FeedForward(sizes)
 
@@ -65,7 +66,7 @@ class DecoderLayer(nn.Module):
         """`x` is [tokens, D]."""
         own, cross = packing.by_sequence, packing.by_memory
         past = self.own.split(own.spread(self.own.key_value(x)))
-        x = self.own_norm(x, self.own.out(own.pack(attend(own.spread(self.own.query(x)), past, causal=True))))
+        x = self.own_norm(x, self.own.out(own.pack(attend(own.spread(self.own.query(x)), past, mask=None))))
         read = attend(cross.spread(self.cross.query(x)), self.cross.source(memory), mask)
         return self._absorb(x, self.cross.out(cross.pack(read)))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from captionplan.linear import Linear
 from captionplan.models.layers.attention import Attention
 from captionplan.models.layers.dropout import Dropout
 
@@ -35,7 +36,7 @@ class FeedForward(nn.Module):
     def __init__(self, sizes: LayerSizes) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Linear(sizes.width, sizes.feed_forward), nn.GELU(), nn.Linear(sizes.feed_forward, sizes.width)
+            Linear(sizes.width, sizes.feed_forward), nn.GELU(), Linear(sizes.feed_forward, sizes.width)
         )
         self.add_norm = AddNorm(sizes)
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.vocabulary import BOS, PAD
+from captionplan.linear import Linear
 from captionplan.models.layers.decoder import Cache, Decoder
 from captionplan.models.layers.encoder import LayerSizes
 from captionplan.models.layers.packing import Packing
@@ -20,7 +21,7 @@ class Writer(nn.Module):
         self.scale = sizes.width**0.5
         nn.init.normal_(self.embedding.weight, std=1 / self.scale)
         self.decoder = Decoder(sizes, depth, attention_on_attention)
-        self.output = nn.Linear(sizes.width, vocabulary)
+        self.output = Linear(sizes.width, vocabulary)
 
     def embed(self, words: Tensor) -> Tensor:
         return self.embedding(words) * self.scale
