@@ -17,7 +17,8 @@ from captionplan.ingest.captions.gather import gather
 from captionplan.ingest.synthetic import KIND, WIDTH, scenes
 from captionplan.metrics.scoring import Scorer, choose_metrics
 from captionplan.models.captioner import Sizes
-from captionplan.models.compcap.network import CompCap, CompCapConfig
+from captionplan.models.compcap.classifier import PhraseConfig
+from captionplan.models.compcap.network import CompCap
 from captionplan.models.hsplan.network import HSPlan, HSPlanConfig
 from captionplan.pipeline.recipe import CAPTIONER_STAGES, COMPCAP_STAGES, load_recipe
 
@@ -46,7 +47,7 @@ def same_weights(a, b):
 def compcap(seed=0, shortcuts=True):
     """An untrained CompCap with 12 words."""
     torch.manual_seed(seed)
-    config = CompCapConfig(classifier_width=16, classifier_regions=True, width=12, shortcuts=shortcuts)
+    config = PhraseConfig(classifier_width=16, classifier_regions=True, width=12, shortcuts=shortcuts)
     return CompCap(config, Sizes(WIDTH, WIDTH, 0, 12, INVENTORY)).eval()
 
 

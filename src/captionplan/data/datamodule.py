@@ -107,11 +107,12 @@ class CaptionDataModule(LightningDataModule):
         seed: int = 0,
         workers: int = 0,
         ranks: Ranks | None = None,
+        passes: int = 1,
     ) -> None:
         super().__init__()
         self.batches, self.dataset, self.ranks = batches, batches.dataset, ranks or Ranks()
-        self.batch_size, self.seed, self.workers = batch_size, seed, workers
-        self.steps_an_epoch = -(-len(self.dataset.split("train")) // batch_size)
+        self.batch_size, self.seed, self.workers, self.passes = batch_size, seed, workers, passes
+        self.steps_an_epoch = passes * -(-len(self.dataset.split("train")) // batch_size)
         self.step = 0  # how many training batches are done, over all epochs
 
     @property
@@ -122,7 +123,8 @@ class CaptionDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[Batch]:
         """The rest of the current epoch."""
         epoch, done = self.position
-        order = epoch_order(self.dataset.split("train"), self.batch_size, self.seed, epoch)
+        training, passes = self.dataset.split("train"), range(epoch * self.passes, (epoch + 1) * self.passes)
+        order = [batch for n in passes for batch in epoch_order(training, self.batch_size, self.seed, n)]
         return self._loader([Deal(images, self.ranks.rank, self.ranks.count) for images in order[done:]])
 
     def val_dataloader(self) -> DataLoader[Batch]:

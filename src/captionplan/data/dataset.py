@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -93,9 +93,19 @@ class Dataset:
     def split(self, name: str) -> list[int]:
         return [i for i, image in enumerate(self.images) if image.split == name]
 
+    def thinned(self, fraction: float, seed: int) -> Self:
+        """With that share of the training images. Under one seed, a smaller share is part of a larger."""
+        if fraction == 1:
+            return self
+        training = np.random.default_rng(seed).permutation(self.split("train")).tolist()
+        images = self.images.copy()
+        for image in training[max(1, round(fraction * len(training))) :]:
+            images[image] = replace(images[image], split="unused")
+        return replace(self, images=images)
+
     def check_parsed(self) -> Parses:
         if self.parses is None:
-            raise InputError(f"CompCap needs trees, and {self.folder} has none: {HOW_TO_PARSE}.")
+            raise InputError(f"CompCap and LSTM-A5 need trees, and {self.folder} has none: {HOW_TO_PARSE}.")
         return self.parses
 
     def parsed_captions(self, split: str) -> list[int]:

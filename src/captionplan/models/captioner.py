@@ -39,3 +39,8 @@ class Captioner(Protocol):
 
     def stepper(self, memory: Any, max_words: int) -> Stepper:
         """A fresh decoder with a row for each image. Plans given to `encode` are one an image."""
+
+
+def stages_of(model: object) -> tuple[str, ...]:
+    """The stages that can train a model or its class. A part with a stage's name is left to that stage."""
+    return getattr(model, "stages", ("captioner", "scst"))

@@ -7,12 +7,28 @@ from typing import Any
 from torch import nn
 
 from captionplan.errors import InputError
+from captionplan.models.baselines.adapatt import AdapAtt
+from captionplan.models.baselines.aoanet import AoANet
+from captionplan.models.baselines.att2in import Att2in
+from captionplan.models.baselines.lstm_a5 import LstmA5
+from captionplan.models.baselines.nic import NIC
 from captionplan.models.baselines.transformer import Transformer
+from captionplan.models.baselines.updown import UpDown
 from captionplan.models.captioner import Captioner
 from captionplan.models.compcap.network import CompCap
 from captionplan.models.hsplan.network import HSPlan
 
-MODELS = {"hsplan": HSPlan, "compcap": CompCap, "transformer": Transformer}
+MODELS = {
+    "hsplan": HSPlan,
+    "compcap": CompCap,
+    "nic": NIC,
+    "att2in": Att2in,
+    "adapatt": AdapAtt,
+    "updown": UpDown,
+    "lstm-a5": LstmA5,
+    "transformer": Transformer,
+    "aoanet": AoANet,
+}
 
 
 def model_class(name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from captionplan.data.dataset import Dataset
 from captionplan.data.storage import fingerprint
 from captionplan.errors import InputError
-from captionplan.pipeline.recipe import Recipe, flatten
+from captionplan.pipeline.recipe import COMPCAP_STAGES, Recipe, flatten
 from captionplan.pipeline.run_folder import StageFolder, stage_folders
 
 
@@ -32,11 +32,11 @@ def chain(
     links = []
     for name in stages:
         # The beam decides validation CIDEr-D, and so which epoch is kept.
-        by_loss = recipe.composes or name == "pointer" or plain[name].get("best_by") == "loss"
+        by_loss = name in (*COMPCAP_STAGES, "pointer") or plain[name].get("best_by") == "loss"
         sections = ["seed", "data", "model", name, *([] if by_loss else ["decoding"])]
         sections += [] if recipe.precision == "auto" else ["precision"]
         settings = {key: plain[key] for key in sections} | {"dataset": dataset.fingerprint, "parent": parent}
-        if recipe.composes:
+        if name in COMPCAP_STAGES:
             settings["trees"] = dataset.check_parsed().fingerprint
         links.append(Link(StageFolder(run, name), settings))
         parent = links[-1].reference

@@ -85,11 +85,17 @@ class Trained:
     def composes(self) -> bool:
         return self.recipe.composes
 
+    @property
+    def writes(self) -> bool:
+        if self.composes:
+            return self.checkpoint.trained_stages >= set(COMPCAP_STAGES)
+        return self.checkpoint.stage not in ("pointer", "phrases")
+
     def check_writes(self) -> None:
         missing = [stage for stage in COMPCAP_STAGES if stage not in self.checkpoint.trained_stages]
         if self.composes and missing:
             raise InputError(f"{self.path} cannot compose yet. Train its {' and '.join(missing)} too.")
-        if self.checkpoint.stage == "pointer":
+        if not self.writes:
             raise InputError(f"{self.path} can plan but not yet write. Train it through the captioner stage.")
 
     def regions(self, images: Sequence[ImageFeatures]) -> Regions:

@@ -8,25 +8,18 @@ from captionplan.data.datamodule import Batches
 from captionplan.data.dataset import Dataset
 from captionplan.data.inventory import NO_CLASS, Inventory
 from captionplan.errors import InputError
-from captionplan.models.compcap.network import SCALED
-from captionplan.models.hsplan.network import HSPlan, as_planner
-from captionplan.pipeline.recipe import HSPLAN_STAGES, STAGES, Recipe, flatten
+from captionplan.models.compcap.classifier import SCALED
+from captionplan.models.hsplan.network import as_planner
+from captionplan.pipeline.recipe import STAGES, Recipe, flatten
 from captionplan.stages.catalogue import MODULES
-from captionplan.stages.stage import StageSettings, parts
+from captionplan.stages.stage import StageSettings
 
 
 def choose_stages(
     recipe: Recipe, network: nn.Module, through: str | None, start: Checkpoint | None
 ) -> list[str]:
     """The recipe's stages after `start`'s and as far as `through`, or the last of them if none is after."""
-    if not isinstance(network, HSPlan) and set(HSPLAN_STAGES) & set(recipe.stages):
-        raise InputError('The pointer and joint stages are for HS-PLAN. Set "stages=[captioner,scst]".')
-    stages = [stage for stage in recipe.stages if stage != "pointer" or as_planner(network)]
-    if not stages or through not in (None, *stages):
-        raise InputError(
-            f"This recipe has no {through or 'usable'} stage. Its stages are: {', '.join(stages)}."
-        )
-    stages = stages[: stages.index(through) + 1] if through else stages
+    stages = recipe.stages_through(through)
     if start is not None and recipe.composes:  # its modules do not depend on one another
         stages = [stage for stage in stages if stage not in start.trained_stages] or stages
     elif start is not None:
@@ -35,6 +28,8 @@ def choose_stages(
     trained = {*stages, *(start.trained_stages if start else ())}
     if as_planner(network) and not trained & {"pointer", "joint"}:
         raise InputError("No stage would train the pointer. Add `pointer` to stages, or set model.plan=none.")
+    if recipe.reads_trees and "captioner" in stages and "phrases" not in trained:
+        raise InputError("No stage would train the phrase classifier. Add `phrases` to stages.")
     if "scst" in stages and not trained & {"captioner", "joint"}:
         raise InputError(
             "SCST needs a model that can already write. Add `captioner` to stages, or use --init."
@@ -45,14 +40,17 @@ def choose_stages(
 
 
 def _check_freeze(stage: str, settings: StageSettings, network: nn.Module) -> None:
-    parts(network, settings.freeze)
-    if not any(MODULES[stage].moves(name, settings) for name, _ in network.named_parameters()):
+    for name in settings.freeze:
+        if not isinstance(getattr(network, name, name), nn.Module | None):  # None is a part switched off
+            known = ", ".join(child for child, part in network.named_children() if list(part.parameters()))
+            raise InputError(f"A stage's `freeze` names {name!r}, but the model's parts are {known}.")
+    if not any(MODULES[stage].moves(network, name, settings) for name, _ in network.named_parameters()):
         raise InputError(f"{stage}.freeze leaves that stage nothing to train. Take a part off the list.")
 
 
 def choose_inventory(recipe: Recipe, dataset: Dataset, start: Checkpoint | None) -> Inventory | None:
     """CompCap's classes. A checkpoint keeps the ones that it has."""
-    if not recipe.composes:
+    if not recipe.reads_trees:
         return None
     threshold = None if recipe.model["count_threshold"] == SCALED else recipe.model["count_threshold"]
     inventory = (start.inventory if start else None) or count_inventory(dataset, threshold)

@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from captionplan.decoding.beam import BeamSettings
 from captionplan.errors import InputError
 from captionplan.hardware import Precision
+from captionplan.models.captioner import stages_of
 from captionplan.models.catalogue import model_class
 from captionplan.models.compcap.settings import ComposerSettings
 from captionplan.settings import bounded, out_of_bounds
@@ -25,9 +26,8 @@ from captionplan.stages.scst import SCSTSettings
 from captionplan.stages.stage import StageSettings
 
 CAPTIONER_STAGES = ("pointer", "captioner", "joint", "scst")
-HSPLAN_STAGES = ("pointer", "joint")  # which no other captioner has
 COMPCAP_STAGES = ("phrases", "connector", "completeness")
-STAGES = CAPTIONER_STAGES + COMPCAP_STAGES
+STAGES = COMPCAP_STAGES + CAPTIONER_STAGES
 SEARCH_SECTIONS = ("decoding", "composer")  # what can be changed after training
 SHIPPED = Path(str(resources.files("captionplan.recipes")))
 
@@ -46,6 +46,8 @@ class DataSettings:
 class LoggingSettings:
     wandb: Literal["offline", "online", "disabled"] = "offline"
     project: str = "captionplan"
+    study: str = ""  # `captionplan study` fills in these two, which group the runs
+    row: str = ""
 
     def __post_init__(self) -> None:
         if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
@@ -77,9 +79,26 @@ class Recipe:
     def composes(self) -> bool:
         return self.model["name"] == "compcap"
 
+    @property
+    def reads_trees(self) -> bool:
+        return "phrases" in self.own_stages
+
+    @property
+    def own_stages(self) -> tuple[str, ...]:
+        return stages_of(model_class(self.model["name"]))
+
+    def stages_through(self, last: str | None) -> list[str]:
+        """A model with no pointer skips that stage."""
+        stages = [stage for stage in self.stages if stage != "pointer" or self.model["plan"] != "none"]
+        if not stages or last not in (None, *stages):
+            raise InputError(
+                f"This recipe has no {last or 'usable'} stage. Its stages are: {', '.join(stages)}."
+            )
+        return stages[: stages.index(last) + 1] if last else stages
+
     def plain(self) -> dict[str, Any]:
         """As plain values, without the sections that are for another kind of model."""
-        foreign = CAPTIONER_STAGES if self.composes else (*COMPCAP_STAGES, "composer")
+        foreign = {*STAGES, *([] if self.composes else ["composer"])} - set(self.own_stages)
         return {key: value for key, value in asdict(self).items() if key not in foreign}
 
 
@@ -160,12 +179,10 @@ def _resolve(layers: Sequence[tuple[str, Mapping[str, Any]]]) -> Recipe:
     # The model's schema depends on its name, so it is filled in apart from the rest.
     general, model = _writable(Recipe), _writable(model_class(name).Config)
     blank = Recipe(model={"name": name})
-    sections = blank.plain()
-    valid = [*flatten(sections), *flatten(_plain(model), "model.")]
+    valid = [*flatten(blank.plain()), *flatten(_plain(model), "model.")]
     if blank.composes:
         general.decoding.length_penalty = 1.0  # or the normalised score would not be
-    own_stages = [stage for stage in STAGES if stage in sections]
-    general.stages = [stage for stage in own_stages if name == "hsplan" or stage not in HSPLAN_STAGES]
+    general.stages = own_stages = list(blank.own_stages)
     for source, settings in flat:
         for key, value in settings.items():
             if key not in valid:

@@ -24,7 +24,7 @@ from captionplan.pipeline.ledger import Ledger
 from captionplan.pipeline.loggers import check_login
 from captionplan.pipeline.networks import build_network
 from captionplan.pipeline.preflight import check_start, choose_inventory, choose_stages
-from captionplan.pipeline.recipe import SEARCH_SECTIONS, STAGES, Recipe, flatten
+from captionplan.pipeline.recipe import COMPCAP_STAGES, SEARCH_SECTIONS, STAGES, Recipe, flatten
 from captionplan.pipeline.run_folder import find_checkpoint, lock
 from captionplan.pipeline.stopping import StopRequest, stop, stop_requests
 from captionplan.progress import say
@@ -109,7 +109,9 @@ class _Job:
     request: StopRequest
 
     def run_stage(self, link: Link, start: Checkpoint | None) -> None:
-        recipe, dataset, ranks, name = self.recipe, self.dataset, self.ranks, link.folder.name
+        recipe, ranks, name = self.recipe, self.ranks, link.folder.name
+        settings = getattr(recipe, name)
+        dataset = self.dataset.thinned(settings.fraction, recipe.seed)
         if start is not None:
             scaling = start.scaling
             self.network.load_state_dict(start.weights)
@@ -118,10 +120,14 @@ class _Job:
                 ranks.from_leader(partial(_measure_scaling, dataset)) if recipe.data.standardize else None
             )
         task = Task(dataset, recipe.data.max_words, recipe.decoding, recipe.precision, ranks)
-        stage = MODULES[name](self.network, getattr(recipe, name), task)
-        seed = recipe.seed * 100 + STAGES.index(name)  # so that no stage replays another's order
-        batches = Batches(dataset, scaling, recipe.data.max_words, self.inventory)
-        data = CaptionDataModule(batches, stage.settings.batch_size, seed, recipe.data.workers, ranks)
+        stage = MODULES[name](self.network, settings, task)
+        seed = recipe.seed * 100 + list(MODULES).index(name)  # so that no stage replays another's order
+        batches = Batches(
+            dataset, scaling, recipe.data.max_words, self.inventory if name in COMPCAP_STAGES else None
+        )
+        data = CaptionDataModule(
+            batches, settings.batch_size, seed, recipe.data.workers, ranks, settings.passes
+        )
 
         where = f"{resolved(recipe.precision, ranks.device)} on {ranks.count} x {ranks.device.type}"
         say(f"{name}: training from {f'the {start.stage} checkpoint' if start else 'the start'}, in {where}")
@@ -142,7 +148,7 @@ class _Job:
         ) and all(then.get(k) == now[k] for k in keys)
 
     def _keep(self, link: Link, start: Checkpoint | None, ledger: Ledger) -> None:
-        recipe, dataset, folder, stage = self.recipe, self.dataset, link.folder, ledger.stage
+        recipe, dataset, folder, stage = self.recipe, ledger.data.dataset, link.folder, ledger.stage
         cost = {"stage": folder.name, "seed": recipe.seed, "epochs": stage.settings.epochs}
         cost |= provenance.cost(ledger.seconds, self.ranks, recipe.precision)
         # After --init, the earlier stages were not trained as this recipe says.
@@ -151,7 +157,7 @@ class _Job:
             **link.reference,
             parent=link.settings["parent"],
             recipe=recipe.plain() | inherited | {folder.name: asdict(stage.settings)},
-            dataset=dataset.reference | (dataset.trees_reference if recipe.composes else {}),
+            dataset=dataset.reference | (dataset.trees_reference if recipe.reads_trees else {}),
             vocabulary=dataset.vocabulary,
             inventory=self.inventory,
             kind=dataset.features.kind,

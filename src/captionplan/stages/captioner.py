@@ -29,8 +29,6 @@ def caption_loss(model: Captioner, memory: Any, batch: Batch, label_smoothing: f
 
 
 class CaptionerStage(Stage[CaptionerSettings]):
-    unreached = ("pointer",)
-
     def __init__(self, model: nn.Module, settings: CaptionerSettings, task: Task) -> None:
         super().__init__(model, settings, task)
         self.monitor = "val/CIDEr-D" if settings.best_by == "cider" else "val/caption_loss"

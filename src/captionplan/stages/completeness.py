@@ -29,7 +29,7 @@ class Judged(NamedTuple):
 
 class CompletenessStage(Stage[CompletenessSettings]):
     monitor = "val/completeness_loss"
-    unreached = ("phrases", "connector")
+    trains = ("completeness",)
     model: CompCap
 
     def loss(self, batch: Batch) -> Tensor:

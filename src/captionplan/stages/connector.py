@@ -26,7 +26,7 @@ class ConnectorSettings(StageSettings):
 
 class ConnectorStage(Stage[ConnectorSettings]):
     monitor = "val/connector_loss"
-    unreached = ("phrases", "completeness")
+    trains = ("connector",)
     model: CompCap
 
     def loss(self, batch: Batch) -> Tensor:

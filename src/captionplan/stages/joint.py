@@ -25,6 +25,7 @@ class JointStage(Stage[JointSettings]):
     """A model with no pointer trains on captions alone here, so every ablation gets the same epochs."""
 
     monitor = "val/CIDEr-D"
+    trains = ("reconstruction", "pointer", "encoder", "writer")
     model: HSPlan
 
     def __init__(self, model: HSPlan, settings: JointSettings, task: Task) -> None:

@@ -15,7 +15,7 @@ TOP = 7  # the paper's n
 class PhrasesStage(Stage[StageSettings]):
     # The composer uses the ranking, which goes on improving after the loss has turned.
     monitor = f"val/recall_at_{TOP}"
-    unreached = ("connector", "completeness")
+    trains = ("phrases",)
     model: CompCap
 
     def loss(self, batch: Batch) -> Tensor:

@@ -11,7 +11,7 @@ from captionplan.stages.totals import finished
 
 class PointerStage(Stage[StageSettings]):
     monitor = "val/plan_loss"
-    unreached = ("encoder", "writer")
+    trains = ("reconstruction", "pointer")
     model: HSPlan
 
     def __init__(self, model: HSPlan, settings: StageSettings, task: Task) -> None:

@@ -50,7 +50,6 @@ def sample_log_probs(model: Captioner, memory: Any, samples: Tensor, temperature
 
 class SCSTStage(Stage[SCSTSettings]):
     monitor = "val/CIDEr-D"
-    unreached = ("pointer",)
     must_beat_its_start = True
 
     def __init__(self, model: nn.Module, settings: SCSTSettings, task: Task) -> None:

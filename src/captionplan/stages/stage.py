@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from captionplan.data.batch import Batch
 from captionplan.data.dataset import Dataset
 from captionplan.decoding.beam import BeamSettings
-from captionplan.errors import InputError
 from captionplan.hardware import Precision, computing_in
+from captionplan.models.captioner import stages_of
 from captionplan.ranks import Ranks
 from captionplan.settings import bounded
 from captionplan.stages.totals import Totals
@@ -24,6 +24,8 @@ from captionplan.stages.totals import Totals
 class StageSettings:
     epochs: int = bounded(10, 1)
     batch_size: int = bounded(10, 1)  # images, each with all of its captions
+    fraction: float = bounded(1.0, 0, 1)  # of the training images
+    passes: int = bounded(1, 1, 1000)  # over those images in an epoch
     lr: float = bounded(2e-4, 0)
     warmup_steps: int = bounded(0, 0)
     schedule: Literal["constant", "cosine"] = "constant"
@@ -53,21 +55,22 @@ class Stage(LightningModule, Generic[Settings]):
     """
 
     monitor: str
-    unreached: ClassVar[tuple[str, ...]] = ()  # parts of a model that the loss cannot move
+    trains: ClassVar[tuple[str, ...]] = ()  # parts of a model; by default, all that no stage is named after
     must_beat_its_start: ClassVar[bool] = False
 
     def __init__(self, model: nn.Module, settings: Settings, task: Task) -> None:
         super().__init__()
         self.model, self.settings, self.task = model, settings, task
-        self.frozen = parts(model, settings.freeze)
         for name, parameter in model.named_parameters():
-            parameter.requires_grad_(self.moves(name, settings))
+            parameter.requires_grad_(self.moves(model, name, settings))
         self.generator = torch.Generator()  # draws the same on every rank, unlike dropout's
         self.training_totals, self.validation_totals = Totals(), Totals()
 
     @classmethod
-    def moves(cls, parameter: str, settings: StageSettings) -> bool:
-        return parameter.partition(".")[0] not in (*cls.unreached, *settings.freeze)
+    def moves(cls, model: nn.Module, parameter: str, settings: StageSettings) -> bool:
+        part = parameter.partition(".")[0]
+        reached = part in cls.trains if cls.trains else part not in stages_of(model)
+        return reached and part not in settings.freeze
 
     @property
     def higher_is_better(self) -> bool:
@@ -113,8 +116,9 @@ class Stage(LightningModule, Generic[Settings]):
 
     def on_train_epoch_start(self) -> None:
         self.train()
-        for part in self.frozen:
-            part.eval()
+        for part in self.model.children():
+            if {parameter.requires_grad for parameter in part.parameters()} == {False}:
+                part.eval()
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
@@ -128,7 +132,8 @@ class Stage(LightningModule, Generic[Settings]):
     @cached_property
     def schedule(self) -> torch.optim.lr_scheduler.LambdaLR:
         settings = self.settings
-        steps = settings.epochs * math.ceil(len(self.task.dataset.split("train")) / settings.batch_size)
+        batches = math.ceil(len(self.task.dataset.split("train")) / settings.batch_size)
+        steps = settings.epochs * settings.passes * batches
 
         def rate(step: int) -> float:
             decay = (1 + math.cos(math.pi * step / steps)) / 2 if settings.schedule == "cosine" else 1
@@ -138,13 +143,3 @@ class Stage(LightningModule, Generic[Settings]):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return {"optimizer": self.optimizer, "lr_scheduler": {"scheduler": self.schedule, "interval": "step"}}
-
-
-def parts(model: nn.Module, names: list[str]) -> list[nn.Module]:
-    """The model's attributes of these names. One that is None was switched off, and is skipped."""
-    found = [getattr(model, name, name) for name in names]
-    for name, part in zip(names, found, strict=True):
-        if not isinstance(part, nn.Module | None):
-            known = ", ".join(child for child, module in model.named_children() if list(module.parameters()))
-            raise InputError(f"A stage's `freeze` names {name!r}, but the model's parts are {known}.")
-    return [part for part in found if isinstance(part, nn.Module)]

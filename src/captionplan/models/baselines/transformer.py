@@ -8,11 +8,11 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from captionplan.data.batch import Captions, Plans, Regions
-from captionplan.linear import Linear
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.config import TransformerConfig
 from captionplan.models.layers.dropout import Dropout
 from captionplan.models.layers.encoder import Encoder
+from captionplan.models.layers.projection import RegionProjection
 from captionplan.models.layers.writer import Writer, WriterStepper
 
 
@@ -26,20 +26,15 @@ class Transformer(nn.Module):
 
     def __init__(self, config: TransformerConfig, sizes: Sizes) -> None:
         super().__init__()
-        self.projection = nn.Sequential(
-            Dropout(config.feature_dropout),
-            Linear(sizes.features, config.width),
-            nn.ReLU(),
-            nn.LayerNorm(config.width),
-            Dropout(config.dropout),
-        )
+        self.projection = RegionProjection(config, sizes)
+        self.dropout = Dropout(config.dropout)
         self.encoder = Encoder(config.layer, config.encoder_layers)
         self.writer = Writer(
             config.layer, config.decoder_layers, sizes.vocabulary, attention_on_attention=False
         )
 
     def encode(self, regions: Regions, plans: Plans | None = None) -> Memory:
-        return Memory(self.encoder(self.projection(regions.features), regions.mask), regions.mask)
+        return Memory(self.encoder(self.dropout(self.projection(regions)), regions.mask), regions.mask)
 
     def word_logits(self, memory: Memory, captions: Captions) -> Tensor:
         return self.writer(captions.words, captions.image, *memory)

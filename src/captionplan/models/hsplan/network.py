@@ -32,10 +32,6 @@ class HSPlanConfig(TransformerConfig):
 
     pointer_layers: int = bounded(2, 1, 48)  # in its encoder, and in its decoder
 
-    # Inputs that the paper does not use.
-    boxes: bool = False  # each region's box and detector confidence
-    global_feature: bool = False
-
 
 class Memory(NamedTuple):
     states: Tensor  # [R, N, D], in stored order: a plan reaches the encoder only as position encodings
@@ -45,6 +41,7 @@ class Memory(NamedTuple):
 
 class HSPlan(nn.Module):
     Config = HSPlanConfig
+    stages = ("pointer", "captioner", "joint", "scst")
 
     def __init__(self, config: HSPlanConfig, sizes: Sizes) -> None:
         super().__init__()
@@ -55,14 +52,7 @@ class HSPlan(nn.Module):
             )
         self.config = config
         layer = config.layer
-        self.reconstruction = Reconstruction(
-            sizes,
-            config.width,
-            config.feature_dropout,
-            use_labels=config.reconstruction,
-            use_boxes=config.boxes,
-            use_global=config.global_feature,
-        )
+        self.reconstruction = Reconstruction(config, sizes, use_labels=config.reconstruction)
         self.dropout = Dropout(config.dropout)
         self.encoder = Encoder(layer, config.encoder_layers)
         self.writer = Writer(layer, config.decoder_layers, sizes.vocabulary, attention_on_attention=True)

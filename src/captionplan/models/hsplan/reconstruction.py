@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from captionplan.data.batch import Regions
 from captionplan.data.image import NO_LABEL
 from captionplan.models.captioner import Sizes
-from captionplan.models.layers.dropout import Dropout
+from captionplan.models.layers.config import RegionConfig
+from captionplan.models.layers.projection import RegionProjection
 
 
 class LabelAttention(nn.Module):
@@ -30,29 +31,16 @@ class LabelAttention(nn.Module):
         return self.mix((weights[..., None] * words).sum(dim=2)).relu()  # Eq 4
 
 
-class Reconstruction(nn.Module):
+class Reconstruction(RegionProjection):
     """Without `use_labels` it is the plain projection of Table 3's base row."""
 
-    def __init__(
-        self, sizes: Sizes, width: int, dropout: float, use_labels: bool, use_boxes: bool, use_global: bool
-    ) -> None:
-        super().__init__()
-        self.dropout = Dropout(dropout)
-        self.project = nn.Linear(sizes.features, width)
-        self.boxes = nn.Linear(6, width, bias=False) if use_boxes else None
-        self.scene = nn.Linear(sizes.global_feature, width, bias=False) if use_global else None
-        self.labels = LabelAttention(sizes.labels, width) if use_labels else None
-        self.norm = nn.LayerNorm(width)
+    def __init__(self, config: RegionConfig, sizes: Sizes, use_labels: bool) -> None:
+        super().__init__(config, sizes)
+        self.labels = LabelAttention(sizes.labels, config.width) if use_labels else None
 
     def forward(self, regions: Regions) -> Tensor:
         """The semantic features [B, N, D]."""
-        visual = self.project(self.dropout(regions.features))
-        if self.boxes is not None:
-            extras = torch.stack([regions.areas, regions.confidence], dim=-1)
-            visual = visual + self.boxes(2 * torch.cat([regions.boxes, extras], dim=-1) - 1)
-        if self.scene is not None:
-            visual = visual + self.scene(self.dropout(regions.global_feature))[:, None]
-        visual = visual.relu()  # Eq 2
         if self.labels is None:
-            return self.norm(visual)
+            return super().forward(regions)
+        visual = self.visual(regions)
         return self.norm(visual + self.labels(visual, regions.labels))  # Eq 5

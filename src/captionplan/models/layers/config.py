@@ -1,4 +1,4 @@
-"""The recipe keys of any captioner that is built from the Transformer's encoder and decoder."""
+"""The recipe keys that several captioners share."""
 
 from dataclasses import dataclass
 
@@ -8,20 +8,35 @@ from captionplan.settings import bounded
 
 
 @dataclass(frozen=True)
-class TransformerConfig:
+class BasicConfig:
     width: int = bounded(512, 2, 8192)
-    heads: int = bounded(8, 1)
-    feed_forward: int = bounded(2048, 1, 32768)
-    encoder_layers: int = bounded(3, 0, 48)
-    decoder_layers: int = bounded(3, 1, 48)
     dropout: float = bounded(0.1, 0, 0.95)
     feature_dropout: float = bounded(0.1, 0, 0.95)
+
+
+@dataclass(frozen=True)
+class RegionConfig(BasicConfig):
+    # Inputs that none of the papers uses.
+    boxes: bool = False  # each region's box and detector confidence
+    global_feature: bool = False
+
+
+@dataclass(frozen=True)
+class MultiHeadConfig(RegionConfig):
+    heads: int = bounded(8, 1)
+    encoder_layers: int = bounded(3, 0, 48)
 
     def __post_init__(self) -> None:
         if self.width % 2 or (self.heads > 0 and self.width % self.heads):
             raise InputError(
                 f"model.width ({self.width}) must be even and a multiple of model.heads ({self.heads})."
             )
+
+
+@dataclass(frozen=True)
+class TransformerConfig(MultiHeadConfig):
+    feed_forward: int = bounded(2048, 1, 32768)
+    decoder_layers: int = bounded(3, 1, 48)
 
     @property
     def layer(self) -> LayerSizes:

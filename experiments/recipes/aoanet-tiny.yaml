@@ -1,0 +1,5 @@
+extends: nic-tiny
+model:
+  name: aoanet
+  heads: 4
+  encoder_layers: 1

@@ -1,0 +1,35 @@
+"""LSTM-A5 (Yao et al., ICCV 2017): the image is the first word, and its attributes are added to every other.
+
+As in CompCap's experiments, the attributes are the scores of CompCap's noun-phrase classifier.
+"""
+
+from torch import Tensor, nn
+
+from captionplan.data.batch import Plans, Regions
+from captionplan.linear import Linear
+from captionplan.models.captioner import Sizes
+from captionplan.models.compcap.classifier import PhraseClassifier, PhraseConfig
+from captionplan.models.layers.projection import GlobalProjection
+from captionplan.models.layers.recurrent import Memory, Recurrent, Tensors
+
+
+class LstmA5(Recurrent):
+    Config = PhraseConfig
+    stages = ("phrases", "captioner", "scst")
+
+    def __init__(self, config: PhraseConfig, sizes: Sizes) -> None:
+        super().__init__(config, sizes)
+        assert sizes.inventory is not None
+        self.phrases = PhraseClassifier(config, sizes)
+        self.attributes = Linear(len(sizes.inventory.phrases), config.width)
+        nn.init.normal_(self.attributes.weight)  # few are present, so each row acts as an embedding
+        self.image = GlobalProjection(config.width, config.feature_dropout, sizes)
+        self.lstm = nn.LSTMCell(config.width, config.width)
+
+    def encode(self, regions: Regions, plans: Plans | None = None) -> Memory:
+        attributes = self.dropout(self.attributes(self.phrases(regions).sigmoid()))
+        return Memory((attributes,), self.lstm(self.image(regions.global_feature)))
+
+    def step(self, word: Tensor, scene: Tensors, state: Tensors) -> tuple[Tensor, Tensors]:
+        hidden, cell = self.lstm(word + scene[0], state)
+        return hidden, (hidden, cell)

@@ -1,0 +1,91 @@
+"""The captioner protocol for any network that writes by repeating one step.
+
+A subclass gives `encode` and `step`. Teacher forcing and decoding both run that step, so they agree.
+
+Shapes: B images, H hypotheses, S captions, T words, D width, V vocabulary.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from captionplan.data.batch import Captions
+from captionplan.data.vocabulary import BOS, PAD
+from captionplan.linear import Linear
+from captionplan.models.captioner import Sizes
+from captionplan.models.layers.config import BasicConfig
+from captionplan.models.layers.dropout import Dropout
+
+Tensors = tuple[Tensor, ...]
+
+
+class Memory(NamedTuple):
+    """Every tensor has a row for each image."""
+
+    scene: Tensors  # what each step reads
+    state: Tensors  # what the first step starts from
+
+
+class Recurrent(nn.Module):
+    def __init__(self, config: BasicConfig, sizes: Sizes) -> None:
+        super().__init__()
+        self.width = config.width
+        self.embedding = nn.Embedding(sizes.vocabulary, config.width)
+        nn.init.normal_(self.embedding.weight, std=config.width**-0.5)  # and scaled up on use, as in `Writer`
+        self.dropout = Dropout(config.dropout)
+        # An LSTM's output starts near 0, and without the norm the first epochs go on growing it.
+        self.output = nn.Sequential(
+            nn.LayerNorm(config.width), self.dropout, Linear(config.width, sizes.vocabulary)
+        )
+
+    def step(self, word: Tensor, scene: Tensors, state: Tensors) -> tuple[Tensor, Tensors]:
+        """From the last word's embedding [H, D] to what predicts the next [H, D], and the new state."""
+        raise NotImplementedError
+
+    def zeros(self, images: int, count: int) -> Tensors:
+        return (self.embedding.weight.new_zeros(images, self.width),) * count
+
+    def embed(self, words: Tensor) -> Tensor:
+        return self.dropout(self.embedding(words) * self.width**0.5)
+
+    def word_logits(self, memory: Memory, captions: Captions) -> Tensor:
+        """The longest captions come first, so those that have ended are cut off the end."""
+        real = captions.words != PAD
+        order = real.sum(dim=1).argsort(descending=True, stable=True)
+        scene, state = (_rows(part, captions.image[order]) for part in memory)
+        by_step = real[order].T
+        previous = self.embed(F.pad(captions.words[order, :-1], (1, 0), value=BOS).T[by_step])
+        outputs = []
+        for word in previous.split([live for live in by_step.sum(dim=1).tolist() if live]):
+            if len(word) < len(state[0]):
+                scene, state = (tuple(tensor[: len(word)] for tensor in part) for part in (scene, state))
+            output, state = self.step(word, scene, state)
+            outputs.append(output)
+        packed = (by_step.flatten().cumsum(0) - 1).view(by_step.shape).T[order.argsort()]
+        return self.output(torch.cat(outputs).index_select(0, packed[real]))
+
+    def stepper(self, memory: Memory, max_words: int) -> "RecurrentStepper":
+        return RecurrentStepper(self, memory)
+
+
+class RecurrentStepper:
+    def __init__(self, model: Recurrent, memory: Memory) -> None:
+        self.model, (self.scene, self.state) = model, memory
+        self.rows, self.device = len(self.state[0]), self.state[0].device
+        self.shape = torch.Size([self.rows, 1])
+
+    def step(self, words: Tensor) -> Tensor:
+        output, self.state = self.model.step(self.model.embed(words.flatten()), self.scene, self.state)
+        return self.model.output(output).unflatten(0, words.shape)
+
+    def keep(self, rows: Tensor, parents: Tensor) -> None:
+        kept = (rows[:, None] * self.shape[1] + parents).flatten()
+        self.state = _rows(self.state, kept)
+        if parents.shape != self.shape:  # a row's hypotheses all have the same scene
+            self.scene, self.shape = _rows(self.scene, kept), parents.shape
+
+
+def _rows(tensors: Tensors, rows: Tensor) -> Tensors:
+    return tuple(tensor.index_select(0, rows) for tensor in tensors)
