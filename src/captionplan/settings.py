@@ -1,7 +1,7 @@
-"""Bounds on the numbers in a recipe. They are declared beside each setting, and checked on loading."""
+"""A recipe's settings: their dotted keys, and the bounds that are declared beside each number."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import field, fields, is_dataclass
 from typing import Any, TypeVar
 
@@ -23,3 +23,11 @@ def out_of_bounds(settings: Any, prefix: str = "") -> Iterator[str]:
             if not (low <= value <= high and math.isfinite(value)):
                 allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
                 yield f"{key} must be {allowed}, not {value}"
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat

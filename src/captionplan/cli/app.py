@@ -8,6 +8,7 @@ from typer import Typer
 
 from captionplan.cli import data_commands as data
 from captionplan.cli import model_commands as models
+from captionplan.cli import study_commands as studies
 from captionplan.errors import InputError
 
 app = Typer(
@@ -20,7 +21,7 @@ app = Typer(
 
 for command in (
     models.demo, data.synth, data.extract, data.import_, data.prepare, data.inspect,
-    models.train, models.evaluate, models.score, models.caption,
+    models.train, models.evaluate, models.score, models.caption, studies.study, studies.report,
 ):  # fmt: skip
     app.command(command.__name__.rstrip("_"))(command)
 

@@ -12,11 +12,14 @@ from captionplan.cli.options import (
     Changes,
     Cpus,
     Data,
+    Discard,
     Gpus,
     Metrics,
     Nodes,
     OutFolder,
+    Overrides,
     Overwrite,
+    Split,
 )
 from captionplan.errors import InputError
 
@@ -36,10 +39,10 @@ def train(
     ],
     data: Data,
     run: Annotated[Path, Option(metavar="DIR", help="The folder for checkpoints, logs and records.")],
-    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Recipe changes.")] = None,
+    overrides: Overrides = None,
     through: Annotated[str | None, Option(metavar="STAGE", help="Stop after this stage.")] = None,
     init: Annotated[Path | None, Option(metavar="CHECKPOINT", help="Go on from this model's stage.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Discard stages whose settings differ.")] = False,
+    overwrite: Discard = False,
     gpus: Gpus = None,
     cpus: Cpus = None,
     nodes: Nodes = None,
@@ -58,7 +61,7 @@ def evaluate(
         list[Path], Argument(metavar="RUN...", help="A run or checkpoint. Several are an ensemble.")
     ],
     data: Data,
-    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    split: Split = "test",
     stage: Annotated[
         str | None, Option("--stage", metavar="STAGE", help="By default the last finished.")
     ] = None,
@@ -66,6 +69,13 @@ def evaluate(
     metrics: Metrics = None,
     oracle: Annotated[
         str | None, Option(metavar="WHAT", help="HS-PLAN's `plans`, or CompCap's `phrases` or `order`.")
+    ] = None,
+    plans: Annotated[
+        str | None,
+        Option(metavar="HOW", help="HS-PLAN: `confidence` or `shuffled`, in place of the pointer's."),
+    ] = None,
+    phrases_from: Annotated[
+        Path | None, Option(metavar="RUN", help="CompCap: take the noun phrases from this run's classifier.")
     ] = None,
     best: Best = 1,
     changes: Changes = None,
@@ -80,10 +90,13 @@ def evaluate(
     from captionplan.pipeline.evaluate import evaluate
     from captionplan.pipeline.networks import Search
 
-    search, devices = Search(beam, best, changes or ()), Devices.choose(gpus, cpus, nodes)
+    search, devices = (
+        Search(beam, best, changes or (), plans, phrases_from),
+        Devices.choose(gpus, cpus, nodes),
+    )
     record = evaluate(runs, data, split, stage, search, metrics, oracle, out, devices)
     if as_json:
-        show.as_json({key: value for key, value in vars(record).items() if key != "captions"})
+        show.as_json(record.summary())
     else:
         show.record(record)
 

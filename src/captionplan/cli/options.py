@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 Data = Annotated[Path, Option(metavar="DIR", help="A dataset folder from `prepare` or `synth`.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
@@ -30,3 +30,6 @@ Gpus = Annotated[
 Cpus = Annotated[int | None, Option(min=1, max=256, metavar="N", help="Processes on each node, with no GPU.")]
 Nodes = Annotated[int | None, Option(min=1, metavar="N", help="Machines, under torchrun or srun.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
+Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Recipe changes.")]
+Discard = Annotated[bool, Option("--overwrite", help="Discard stages whose settings differ.")]
+Split = Annotated[str, Option(help="train, val or test.")]

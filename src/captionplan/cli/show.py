@@ -4,6 +4,7 @@ import json
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from captionplan.pipeline.captioning import Captioned
     from captionplan.pipeline.composing import Composed
     from captionplan.pipeline.score import Scored
+    from captionplan.pipeline.study.jobs import Job
+    from captionplan.pipeline.study.running import Outcome
 
 SAMPLES = 4
 PLAN_STEPS = 8  # a `full` plan lists every region
@@ -47,6 +50,10 @@ def record(record: "Record") -> None:
     if record.oracle:
         given = "phrases and their order" if record.oracle == "order" else record.oracle
         print(f"Oracle: the {given} come from the references, so these scores are an upper bound.")
+    if plans := record.search.get("plans"):
+        print(f"The plans are not the pointer's, but {plans} ones.")
+    if record.phrases_from:
+        print(f"The noun phrases are from a classifier trained on {record.phrases_from['dataset']['name']}.")
     if record.images_without_oracle:
         print(f"{record.images_without_oracle} of the images have no tree, and got no oracle.")
     _scores(record)
@@ -69,6 +76,28 @@ def scored(result: "Scored") -> None:
     print(f"{result.results} against {result.references}, {split}, {result.images}{share} images")
     _scores(result)
     print(f"Scorer: {result.scorer}")
+
+
+def jobs(notes: Iterable[tuple["Job", str]]) -> None:
+    lines = [(job.placing.number, f"{job.row}, {job.seeds}", note) for job, note in notes]
+    width = max(len(name) for _, name, _ in lines)
+    for number, name, note in lines:
+        print(f"{number:>3}  {name:<{width}}  {note}", flush=True)
+
+
+def outcomes(results: Sequence["Outcome"], split: str, folder: Path) -> None:
+    def note(record: "Record | None", error: Exception | None) -> str:
+        if record is None:
+            return f"FAILED: {' '.join((str(error) or type(error).__name__).split())}"
+        scores = "  ".join(f"{k} {v:5.1f}" for k, v in record.scores.items() if k in ("BLEU-4", "CIDEr-D"))
+        return scores + "  (oracle)" * bool(record.oracle) + "  (made-up split)" * record.made_up_split
+
+    print(f"\nOn the {split} split:")
+    jobs((result.job, note(result.record, result.error)) for result in results)
+    if failed := sum(result.record is None for result in results):
+        print(f"{failed} of {len(results)} failed. The same command tries them again.")
+    if failed < len(results):
+        print(f"The records are in {folder}. `captionplan report` makes their tables.")
 
 
 def _split(name: str | None, made_up: bool) -> str:

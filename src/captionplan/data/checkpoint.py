@@ -66,6 +66,11 @@ class Checkpoint:
     def trained_stages(self) -> set[str]:
         return {entry["stage"] for entry in self.cost}
 
+    @property
+    def reads(self) -> FeatureKind:
+        """The features as they are stored, before any tagger."""
+        return self.tagger.reads if self.tagger else self.kind
+
     def has_seen(self, dataset: Dataset, images: Sequence[int]) -> set[int]:
         """Those of `images` that this model was trained on, perhaps under other split lists."""
         rows = set(self.seen.get(dataset.features.fingerprint, torch.empty(0)).tolist())
@@ -74,7 +79,7 @@ class Checkpoint:
     def view(self, dataset: Dataset) -> Dataset:
         """The dataset under the labels that this model knows. Another kind of features is refused."""
         features = dataset.features
-        ours = self.tagger.reads if self.tagger else self.kind
+        ours = self.reads
         theirs = features.tagger.reads if features.tagger else features.kind
         if ours != theirs:
             raise InputError(

@@ -1,12 +1,45 @@
 """A result record: one model's scores on one split, and all it takes to trace them. See docs/formats.md."""
 
+import json
 from dataclasses import asdict, dataclass, field
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from captionplan.data.storage import Format
+from pydantic import TypeAdapter, ValidationError
+
+from captionplan.data.storage import Format, read_json, written_whole
+from captionplan.errors import InputError
 
 FORMAT = Format("record", 1)
+FOLDER = "records"  # in a run's folder, or a study's
+
+
+@dataclass(frozen=True)
+class Quoted:
+    """A table from a paper. Nothing in it was measured here."""
+
+    source: str
+    columns: list[str]
+    rows: dict[str, list[float | None]]
+
+
+@dataclass(frozen=True)
+class Placing:
+    """Where a study puts a record in its report."""
+
+    study: str
+    title: str
+    row: str
+    number: int  # the row's, from 1
+    key: str = ""  # a fingerprint of the models, the data and the evaluation
+    about: str = ""
+    table: str = ""  # for a study that has several
+    reference: bool = False  # whether its table's other rows are compared with it
+    show: Literal["scores", "diversity"] = "scores"
+    x: float | None = None  # for a point of a curve
+    x_label: str = ""
+    quoted: list[Quoted] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -30,10 +63,38 @@ class Record:
     captions: list[dict[str, Any]]  # image_id, caption, and the plan's labels or the phrases and tree
     made_up_split: bool = False  # whether `prepare` drew the split, so that no paper has used it
     unavailable: dict[str, str] = field(default_factory=dict)  # metrics that could not run, with the reason
+    image_scores: dict[str, list[float]] = field(default_factory=dict)  # in the order of the split's images
+    phrases_from: dict[str, Any] | None = None  # the model whose classifier CompCap borrowed
+    placing: Placing | None = None
+
+    def summary(self) -> dict[str, Any]:
+        """Without what it has for each image."""
+        return {key: value for key, value in vars(self).items() if key not in ("captions", "image_scores")}
 
     def save(self, path: Path) -> None:
-        FORMAT.write_json(path, asdict(self))
+        """A line for each key, model and caption keeps it small, and a difference readable."""
+        line = partial(json.dumps, ensure_ascii=False)
+        entries = []
+        for key, value in (FORMAT.stamp() | asdict(self)).items():
+            listed = value and isinstance(value, list)
+            entries.append(
+                f'"{key}": ' + ("[\n" + ",\n".join(map(line, value)) + "]" if listed else line(value))
+            )
+        with written_whole(path) as temporary:
+            temporary.write_text("{" + ",\n".join(entries) + "}\n", encoding="utf-8")
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(**FORMAT.read_json(path))
+        return cls.of(read_json(path), path)
+
+    @classmethod
+    def of(cls, content: object, path: Path) -> Self:
+        try:
+            return _checker(cls).validate_python(FORMAT.unstamped(content, path))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            place = ".".join(map(str, fault["loc"]))
+            raise InputError(f"{path} is damaged ({place}: {fault['msg']}). Evaluate again.") from error
+
+
+_checker = cache(TypeAdapter)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -70,3 +71,11 @@ def read_json(path: Path) -> Any:
 def fingerprint(content: object) -> str:
     """A short, stable name for plain values."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def slug(name: str) -> str:
+    """A name as part of a file's. It gets a fingerprint where more than its letter case would be lost."""
+    plain = re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-.")[:60]
+    return (
+        plain if plain == name.lower().replace(" ", "-") else f"{plain}-{fingerprint(name)[:4]}".lstrip("-")
+    )

@@ -77,13 +77,17 @@ def similarities(rarity: Rarity, corpus: Corpus) -> np.ndarray:
 
 
 def cider_d(corpus: Corpus) -> dict[str, float]:
+    return {"CIDEr-D": fmean(cider_by_image(corpus))}
+
+
+def cider_by_image(corpus: Corpus) -> np.ndarray:
     """Document frequencies come from the references of the images that are scored."""
     rarity = Rarity(corpus.references, corpus.counts)
     scores = [
         similarities(rarity, Corpus(corpus.captions.take(images), own, corpus.counts[images]))
         for images, own in _passes(corpus.references, corpus.counts)
     ]
-    return {"CIDEr-D": fmean(np.concatenate(scores))}
+    return np.concatenate(scores)
 
 
 def _passes(references: Ragged, counts: np.ndarray) -> Iterator[tuple[np.ndarray, Ragged]]:

@@ -8,7 +8,7 @@ from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError
 from captionplan.metrics import java
 from captionplan.metrics.bleu import bleu
-from captionplan.metrics.cider import cider_d
+from captionplan.metrics.cider import cider_by_image, cider_d
 from captionplan.metrics.corpus import Corpus
 from captionplan.metrics.rouge import rouge_l
 from captionplan.progress import say
@@ -68,3 +68,9 @@ class Scorer:
         theirs = " and ".join(name for name in java.METRICS if name in scores)
         scorer = f"{SCORER}; {theirs} from pycocoevalcap" if theirs else SCORER
         return Scores({name: 100 * value for name, value in scores.items()}, unavailable, scorer)
+
+
+def image_scores(captions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, list[float]]:
+    """Each image's CIDEr-D, times 100, from which reports draw their intervals."""
+    corpus = Corpus.of(list(map(tokenize, captions)), [list(map(tokenize, own)) for own in references])
+    return {"CIDEr-D": (100 * cider_by_image(corpus)).round(2).tolist()}

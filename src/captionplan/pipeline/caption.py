@@ -50,8 +50,7 @@ def caption_photos(
 
     from captionplan.ingest.detector import SOURCE, Detector  # transformers is slow to import
 
-    tagger = model.checkpoint.tagger
-    kind = tagger.reads if tagger else model.checkpoint.kind
+    tagger, kind = model.checkpoint.tagger, model.checkpoint.reads
     if kind.source["name"] != SOURCE:
         raise InputError(
             f"{model.path} was trained on features from {kind}, so it cannot read photos. "

@@ -10,6 +10,7 @@ from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.decoding.beam import best_captions
 from captionplan.decoding.ensemble import Ensemble
 from captionplan.models.hsplan.network import as_planner
+from captionplan.models.hsplan.plans import stand_in
 from captionplan.pipeline.networks import Trained
 
 
@@ -43,6 +44,7 @@ def write_captions(
         plans = None
         if planner is not None:
             plans = planner.plan(regions) if oracle is None else model.on_device(oracle)
+            plans = stand_in(model.plans, plans, regions) if model.plans else plans
         steppers.append(model.stepper(regions, plans))
         followed.append(plans.regions.tolist() if plans else [[] for _ in images])
     stepper = steppers[0] if len(steppers) == 1 else Ensemble(steppers)

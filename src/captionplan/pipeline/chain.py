@@ -8,8 +8,9 @@ from typing import Any
 from captionplan.data.dataset import Dataset
 from captionplan.data.storage import fingerprint
 from captionplan.errors import InputError
-from captionplan.pipeline.recipe import COMPCAP_STAGES, Recipe, flatten
+from captionplan.pipeline.recipe import COMPCAP_STAGES, Recipe
 from captionplan.pipeline.run_folder import StageFolder, stage_folders
+from captionplan.settings import flatten
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import torch
 from captionplan.data.batch import Regions
 from captionplan.data.dataset import Dataset
 from captionplan.data.image import ImageFeatures
+from captionplan.data.inventory import Inventory
 from captionplan.data.parses import Parse
 from captionplan.data.tokenizer import tokenize
 from captionplan.errors import some
@@ -61,19 +62,19 @@ class Composing:
         assert model.checkpoint.inventory is not None
         self.model, self.count, self.steering = model, count, steering or Steering()
         self.network, self.inventory = cast(CompCap, model.network), model.checkpoint.inventory
-        vocabulary = model.checkpoint.vocabulary
-        self.phrases = [vocabulary.text(words) for words in self.inventory.phrases]
+        vocabulary, self.picker = model.checkpoint.vocabulary, model.lender or model
+        classes = cast(Inventory, self.picker.checkpoint.inventory).phrases
+        self.phrases = list(map(self.picker.checkpoint.vocabulary.text, classes))
         self.factors = self.steering.factors(self.phrases).to(model.device)
         if unknown := {word for words in self.steering.phrases for word in words} - set(vocabulary.words):
             say(f"The model does not know {some(sorted(unknown))}, and has to guess how to join them.")
 
     @torch.no_grad()
     def __call__(self, images: Sequence[ImageFeatures]) -> list[list[Composed]]:
-        regions = self.model.regions(images)
-        judge, settings = self._judge(regions), self.model.recipe.composer
+        judge, settings = self._judge(self.model.regions(images)), self.model.recipe.composer
         if given := [noun_phrase(words, 1) for words in self.steering.phrases]:
             return self._compose(images, judge, [given] * len(images), use_all=True)
-        return self._compose(images, judge, suppress(self._predict(regions), judge, settings))
+        return self._compose(images, judge, suppress(self._predict(images), judge, settings))
 
     @torch.no_grad()
     def with_oracle(self, oracle: str, dataset: Dataset, chosen: Sequence[int]) -> list[list[Composed]]:
@@ -114,8 +115,9 @@ class Composing:
         choices = model.recipe.composer.connectors
         return Judge(self.network, model.checkpoint.vocabulary, self.inventory, regions, choices)
 
-    def _predict(self, regions: Regions) -> list[list[Phrase]]:
-        scores = self.network.phrases(regions).float().sigmoid() * self.factors
+    def _predict(self, images: Sequence[ImageFeatures]) -> list[list[Phrase]]:
+        classifier = cast(CompCap, self.picker.network).phrases
+        scores = classifier(self.picker.regions(images)).float().sigmoid() * self.factors
         allowed = int(self.factors.count_nonzero())
         best = scores.masked_fill(self.factors == 0, -1).topk(
             min(self.model.recipe.composer.phrases, allowed)

@@ -17,7 +17,7 @@ from captionplan.errors import InputError
 from captionplan.metrics.diversity import diversity
 from captionplan.metrics.endings import BadEndings
 from captionplan.metrics.plan_order import PlanOrder
-from captionplan.metrics.scoring import Scorer, choose_metrics
+from captionplan.metrics.scoring import Scorer, choose_metrics, image_scores
 from captionplan.models.hsplan.network import as_planner
 from captionplan.pipeline import provenance
 from captionplan.pipeline.captioning import Captioned
@@ -48,8 +48,7 @@ def evaluate(
     Of several ranks only the first returns. The others exit once their captions are gathered.
     """
     started, chosen = time.monotonic(), choose_metrics(metrics)
-    if split not in SPLITS:
-        raise InputError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
+    check_split(split)
     if out is not None:
         check_results_out(out)
     dataset, models = Dataset.load(data), [Trained.load(run, stage, search) for run in runs]
@@ -61,6 +60,8 @@ def evaluate(
         oracle = oracle and check_oracle(oracle, model)
     if oracle == "order" and search.best > 1:
         raise InputError("`--oracle order` gives one caption an image. Leave out --best.")
+    if oracle and (search.plans or search.phrases_from):
+        raise InputError("An oracle leaves no place for --plans or --phrases-from. Give one of them.")
     reads_trees = bool(oracle and first.composes)
     without_oracle = images_without_trees(dataset, split) if reads_trees else 0
 
@@ -80,6 +81,7 @@ def evaluate(
         if oracle:
             say(f"{out} holds oracle captions, and its format has no place to say so.")
     texts = [entry["caption"] for entry in captions]
+    everyone = [*models, first.lender] if first.lender else models
     record = Record(
         dataset=dataset.reference | (dataset.trees_reference if reads_trees else {}),
         split=split,
@@ -87,27 +89,36 @@ def evaluate(
         oracle=oracle or None,
         images_without_oracle=without_oracle,
         transfer=any(model.checkpoint.dataset["fingerprint"] != dataset.fingerprint for model in models),
-        seen_images=len(set().union(*(model.checkpoint.has_seen(dataset, images) for model in models))),
+        seen_images=len(set().union(*(model.checkpoint.has_seen(dataset, images) for model in everyone))),
         scores={},
         scorer="",
         bad_endings=_bad_endings(texts) if writes else None,
         diversity=_diversity(results, first, dataset) if writes else None,
-        plan_order=None if oracle or models[1:] else _plan_order(first, dataset, images),
-        search=_search(first.recipe.plain(), search.best),
+        plan_order=None if oracle or search.plans or models[1:] else _plan_order(first, dataset, images),
+        search=_search(first.recipe.plain(), search),
         models=[_describe(model) for model in models],
         commit=provenance.commit(),
         cost={},
         captions=captions,
         made_up_split=bool(dataset.made_up) if split == "train" else split in dataset.made_up,
+        phrases_from=first.lender and _describe(first.lender),
     )
     path = records_folder(first.path) / record_name(record, first, chosen)
     if writes:
         write_json(path.parent.with_name(CAPTIONS) / path.name, plain)
-        record = replace(record, **vars(scorer(texts, [dataset.images[i].references for i in images])))
+        references = [dataset.images[i].references for i in images]
+        record = replace(
+            record, **vars(scorer(texts, references)), image_scores=image_scores(texts, references)
+        )
     record = replace(record, cost=provenance.cost(time.monotonic() - started, ranks, first.recipe.precision))
     record.save(path)
     say(f"The record is in {path}")
     return record
+
+
+def check_split(split: str) -> None:
+    if split not in SPLITS:
+        raise InputError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
 
 
 def _check(models: Sequence[Trained], dataset: Dataset, writes: bool) -> None:
@@ -141,10 +152,11 @@ def _entry(results: Sequence[Captioned | Composed]) -> dict[str, Any]:
     return entry | ({"others": [result.caption for result in others]} if others else {})
 
 
-def _search(recipe: dict[str, Any], best: int) -> dict[str, Any]:
+def _search(recipe: dict[str, Any], search: Search) -> dict[str, Any]:
     return {section: recipe[section] for section in SEARCH_SECTIONS if section in recipe} | {
         "precision": recipe["precision"],
-        "best": best,
+        "best": search.best,
+        "plans": search.plans,
     }
 
 

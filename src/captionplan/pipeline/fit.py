@@ -4,14 +4,13 @@ import warnings
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from rich.progress import Progress
 
 from captionplan.pipeline.devices import Devices
 from captionplan.pipeline.ledger import Ledger
-from captionplan.pipeline.loggers import loggers
-from captionplan.pipeline.recipe import Recipe
 from captionplan.progress import bar
 
 
@@ -30,17 +29,13 @@ class _Bar(Callback):
         self.shown.update(self.task, description=label, completed=done, total=data.steps_an_epoch)
 
 
-def fit(ledger: Ledger, recipe: Recipe, devices: Devices) -> None:
+def fit(ledger: Ledger, logs: list[Logger], devices: Devices) -> None:
     """Train from the folder's last saved step, if it has one, to the end."""
     stage, data = ledger.stage.to(ledger.ranks.device), ledger.data
     ledger.restore()
     epochs = stage.settings.epochs - data.position[0]
 
-    with (
-        loggers(recipe, ledger.folder, ledger.ranks.leads) as logs,
-        bar() as shown,
-        warnings.catch_warnings(),
-    ):
+    with bar() as shown, warnings.catch_warnings():
         # These advise on Trainer arguments, which a user of the command cannot reach.
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", ".*LeafSpec.*")

@@ -1,40 +1,27 @@
 """Where a stage's metrics go: always a CSV file, and W&B unless it is disabled."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
+import torch
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 
-from captionplan.errors import InputError
-from captionplan.pipeline.recipe import LoggingSettings, Recipe
+from captionplan.data.dataset import Dataset
+from captionplan.pipeline.composing import Composed
+from captionplan.pipeline.networks import Trained
+from captionplan.pipeline.recipe import Recipe
 from captionplan.pipeline.run_folder import StageFolder
-from captionplan.progress import say
+from captionplan.pipeline.split_captions import captioner
+from captionplan.pipeline.wandb_runs import wandb_run, without_wandb_if_need_be
 
-
-@contextmanager
-def _without_wandb_if_need_be() -> Iterator[None]:
-    """W&B works through a process of its own, which a scheduler's SIGTERM ends before it ends ours."""
-    try:
-        yield
-    except Exception as error:
-        say(f"W&B has stopped ({type(error).__name__}). The CSV log is whole.")
+SAMPLES = 10
 
 
 class _Dispensable(WandbLogger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        with _without_wandb_if_need_be():
+        with without_wandb_if_need_be():
             super().log_metrics(metrics, step)
-
-
-def check_login(settings: LoggingSettings) -> None:
-    """Fail now, because W&B would wait for ever on a prompt for the key."""
-    if settings.wandb == "online":
-        _quiet_wandb()
-        import wandb
-
-        if not wandb.login(prompt=False, verify=False):
-            raise InputError("logging.wandb=online needs a key. Run `wandb login`, or set WANDB_API_KEY.")
 
 
 @contextmanager
@@ -42,37 +29,29 @@ def loggers(recipe: Recipe, folder: StageFolder, writes: bool) -> Iterator[list[
     if not writes:
         yield []
         return
-    csv = CSVLogger(folder.path, name="log")
-    if recipe.logging.wandb == "disabled":
+    csv, settings = CSVLogger(folder.path, name="log"), recipe.logging
+    if settings.wandb == "disabled":
         yield [csv]
         return
-    _quiet_wandb()
-    import wandb
-
-    run_name = folder.run.resolve().name
-    run = wandb.init(
-        project=recipe.logging.project,
-        group=run_name,
-        job_type=folder.name,
-        name=f"{run_name}/{folder.name}",
-        config=recipe.plain(),
-        dir=folder.path,
-        mode=recipe.logging.wandb,
-        settings=wandb.Settings(console="off"),
-    )
-    status = 1
-    try:  # as a context manager, the run would print a traceback for a stop or a fault in the input
+    row = settings.row or folder.run.resolve().name
+    group = f"{settings.study}/{row}/seed-{recipe.seed}"[-128:] if settings.study else row
+    config = recipe.plain() | {"study": settings.study, "row": row}
+    details = {"group": group, "job_type": folder.name, "name": f"{group}/{folder.name}", "config": config}
+    with wandb_run(settings, folder.path, **details) as run:
         yield [csv, _Dispensable(experiment=run, save_dir=folder.path)]
-        status = 0
-    finally:
-        with _without_wandb_if_need_be():
-            try:
-                run.finish(exit_code=status)
-            finally:
-                wandb.teardown()  # now, and not at exit, where a failure could not be caught
 
 
-def _quiet_wandb() -> None:
-    """Offline should mean that nothing leaves the machine, and W&B reports errors unless told not to."""
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    os.environ.setdefault("WANDB_SILENT", "true")
+def log_samples(logs: Sequence[Logger], checkpoint: Path, dataset: Dataset, device: torch.device) -> None:
+    """What the kept weights write for the first validation images, if they can write."""
+    for log in logs:
+        if isinstance(log, WandbLogger) and (model := Trained.load(checkpoint).on(device)).writes:
+            images, rows = dataset.split("val")[:SAMPLES], []
+            with model.computing():
+                found = captioner([model], 1)(list(map(dataset.stored, images)))
+            for image, (best, *_) in zip((dataset.images[i] for i in images), found, strict=True):
+                plan = (
+                    best.brackets() if isinstance(best, Composed) else " > ".join(r.label for r in best.plan)
+                )
+                rows.append([str(image.id), plan, best.caption, image.references[0]])
+            with without_wandb_if_need_be():
+                log.log_table("samples", ["image", "plan", "caption", "reference"], rows)

@@ -19,6 +19,8 @@ from captionplan.errors import InputError
 from captionplan.hardware import computing_in
 from captionplan.models.captioner import Captioner, Sizes
 from captionplan.models.catalogue import model_class
+from captionplan.models.hsplan.network import as_planner
+from captionplan.models.hsplan.plans import STAND_IN_PLANS
 from captionplan.pipeline.recipe import COMPCAP_STAGES, Recipe, stored_recipe
 from captionplan.pipeline.run_folder import find_checkpoint
 
@@ -39,6 +41,8 @@ class Search:
     beam: int | None = None
     best: int = 1  # how many different captions an image gets. The beam is at least that wide
     overrides: Sequence[str] = ()
+    plans: str | None = None  # one of STAND_IN_PLANS, for the pointer's
+    phrases_from: Path | None = None  # another run, whose classifier gives CompCap its phrases
 
     def applied_to(self, stored: dict[str, Any]) -> Recipe:
         recipe = stored_recipe(stored, self.overrides)
@@ -58,6 +62,8 @@ class Trained:
     recipe: Recipe
     network: nn.Module
     device: torch.device
+    plans: str | None = None
+    lender: Self | None = None  # of a phrase classifier
 
     @classmethod
     def load(cls, run: Path, stage: str | None = None, search: Search = AS_TRAINED) -> Self:
@@ -71,10 +77,28 @@ class Trained:
         network = build_network(recipe, checkpoint.kind, len(checkpoint.vocabulary), checkpoint.inventory)
         network.load_state_dict(checkpoint.weights)
         # The weights go on requiring gradients, since autocast keeps its bf16 copies only of those that do.
-        return cls(path, checkpoint, recipe, network.eval(), torch.device("cpu"))
+        lender = cls.load(search.phrases_from) if search.phrases_from else None
+        model = cls(path, checkpoint, recipe, network.eval(), torch.device("cpu"), search.plans, lender)
+        model._check_search()
+        return model
+
+    def _check_search(self) -> None:
+        if self.plans not in (None, *STAND_IN_PLANS):
+            raise InputError(f"There are no {self.plans!r} plans. Choose from {', '.join(STAND_IN_PLANS)}.")
+        if self.plans and not as_planner(self.network):
+            raise InputError(f"{self.path} does not plan, so it cannot follow {self.plans} plans.")
+        if self.lender and not (self.composes and "phrases" in self.lender.checkpoint.trained_stages):
+            raise InputError("--phrases-from is for CompCap, and names a run that has a `phrases` stage.")
+        if self.lender and self.lender.checkpoint.reads != self.checkpoint.reads:
+            raise InputError(f"{self.path} and {self.lender.path} read different kinds of features.")
 
     def on(self, device: torch.device) -> Self:
-        return replace(self, network=self.network.to(device), device=device)
+        return replace(
+            self,
+            network=self.network.to(device),
+            device=device,
+            lender=self.lender and self.lender.on(device),
+        )
 
     @contextmanager
     def computing(self) -> Iterator[None]:

@@ -10,7 +10,8 @@ from captionplan.data.inventory import NO_CLASS, Inventory
 from captionplan.errors import InputError
 from captionplan.models.compcap.classifier import SCALED
 from captionplan.models.hsplan.network import as_planner
-from captionplan.pipeline.recipe import STAGES, Recipe, flatten
+from captionplan.pipeline.recipe import STAGES, Recipe
+from captionplan.settings import flatten
 from captionplan.stages.catalogue import MODULES
 from captionplan.stages.stage import StageSettings
 

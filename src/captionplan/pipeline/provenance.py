@@ -31,11 +31,11 @@ def commit() -> str | None:
 def cost(seconds: float, ranks: Ranks, precision: Precision) -> dict[str, Any]:
     """The peak is that of the first rank's process, so it covers earlier stages of the same command."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    on_gpu = ranks.device.type == "cuda"
+    on_gpu, threads = ranks.device.type == "cuda", torch.get_num_threads()
     return {
         "seconds": round(seconds, 1),
         "peak_memory_gb": round(peak / 1e9, 2),
-        "device": torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads",
+        "device": torch.cuda.get_device_name() if on_gpu else f"CPU, {threads} thread{'s' * (threads > 1)}",
         "ranks": ranks.count,
         "precision": resolved(precision, ranks.device),
     }

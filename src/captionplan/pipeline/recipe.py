@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
@@ -17,7 +17,9 @@ from captionplan.hardware import Precision
 from captionplan.models.captioner import stages_of
 from captionplan.models.catalogue import model_class
 from captionplan.models.compcap.settings import ComposerSettings
-from captionplan.settings import bounded, out_of_bounds
+from captionplan.pipeline.wandb_runs import LoggingSettings
+from captionplan.pipeline.yaml_files import locate, read_yaml
+from captionplan.settings import bounded, flatten, out_of_bounds
 from captionplan.stages.captioner import CaptionerSettings
 from captionplan.stages.completeness import CompletenessSettings
 from captionplan.stages.connector import ConnectorSettings
@@ -31,7 +33,6 @@ STAGES = COMPCAP_STAGES + CAPTIONER_STAGES
 SEARCH_SECTIONS = ("decoding", "composer")  # what can be changed after training
 SHIPPED = Path(str(resources.files("captionplan.recipes")))
 
-MAX_BYTES = 100_000
 MAX_ANCESTORS = 20
 
 
@@ -40,20 +41,6 @@ class DataSettings:
     max_words: int = bounded(20, 1, 500)  # longer references are cut for training, never for scoring
     standardize: bool = True  # give each feature dimension mean 0 and spread 1 on the training split
     workers: int = bounded(0, 0, 128)
-
-
-@dataclass(frozen=True)
-class LoggingSettings:
-    wandb: Literal["offline", "online", "disabled"] = "offline"
-    project: str = "captionplan"
-    study: str = ""  # `captionplan study` fills in these two, which group the runs
-    row: str = ""
-
-    def __post_init__(self) -> None:
-        if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
-            raise InputError(
-                "logging.project must be a short name without /\\#?%:. Set a team in WANDB_ENTITY."
-            )
 
 
 @dataclass(frozen=True)
@@ -102,9 +89,11 @@ class Recipe:
         return {key: value for key, value in asdict(self).items() if key not in foreign}
 
 
-def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+def load_recipe(
+    name: str, overrides: Sequence[str] = (), beside: Path = Path(), source: str = "the command line"
+) -> Recipe:
     """`name` is a YAML file, or a recipe that ships."""
-    layers = [*_with_ancestors(_locate(name, Path())), ("the command line", _parse_overrides(overrides))]
+    layers = [*_with_ancestors(_locate(name, beside)), (source, _parse_overrides(overrides))]
     return _resolve(layers)
 
 
@@ -121,38 +110,15 @@ def stored_recipe(plain: Mapping[str, Any], overrides: Sequence[str] = ()) -> Re
     return recipe
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
-
-
 def _locate(name: str, beside: Path) -> Path:
-    for path in (beside / name, beside / f"{name}.yaml", SHIPPED / f"{name}.yaml", SHIPPED / name):
-        if path.is_file():
-            return path
-    shipped = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.yaml")))
-    raise InputError(f"There is no recipe {name}. Give a YAML file, or one of {shipped}.")
+    return locate("recipe", name, beside, SHIPPED)
 
 
 def _with_ancestors(path: Path, depth: int = 0) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """What the recipe `extends`, and then the recipe."""
     if depth > MAX_ANCESTORS:
         raise InputError(f"{path}: `extends` goes round in a circle, or over {MAX_ANCESTORS} deep.")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, so it cannot be a recipe.")
-    try:
-        content = OmegaConf.to_container(OmegaConf.create(path.read_text(encoding="utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (yaml.YAMLError, OmegaConfBaseException, RecursionError, AssertionError) as error:
-        reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())[:300]
-        raise InputError(f"{path} is not a YAML recipe: {reason}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path} should hold `key: value` lines, not a list.")
-    settings = {str(key): value for key, value in content.items()}
+    settings = read_yaml(path, "recipe")
     if parent := settings.pop("extends", None):
         found = _locate(str(parent), path.parent)
         # A user's hsplan-tiny.yaml may extend the shipped recipe of the same name.

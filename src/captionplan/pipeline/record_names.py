@@ -6,7 +6,8 @@ from captionplan.data.record import Record
 from captionplan.data.storage import fingerprint
 from captionplan.metrics.scoring import USUAL
 from captionplan.pipeline.networks import Trained
-from captionplan.pipeline.recipe import flatten, stored_recipe
+from captionplan.pipeline.recipe import stored_recipe
+from captionplan.settings import flatten
 
 CHANGES_IN_A_NAME = 2
 
@@ -18,13 +19,15 @@ def record_name(record: Record, first: Trained, metrics: Sequence[str]) -> str:
         words += ["oracle", record.oracle]
     if (trees := record.dataset.get("trees")) not in (None, first.checkpoint.dataset.get("trees")):
         words.append(f"trees_{trees}")
-    usual = flatten(stored_recipe(first.checkpoint.recipe).plain()) | {"best": 1}
+    usual = flatten(stored_recipe(first.checkpoint.recipe).plain()) | {"best": 1, "plans": None}
     changed = {key: value for key, value in flatten(record.search).items() if value != usual[key]}
     if len(changed) > CHANGES_IN_A_NAME:
         changed = {"search": fingerprint(changed)[:6]}
     words += [f"{key.rpartition('.')[2]}_{value}" for key, value in changed.items()]
     if set(metrics) != set(USUAL):
         words += sorted({metric.lower() for metric in metrics})
+    if record.phrases_from:
+        words += ["phrases", record.phrases_from["id"][:6]]
     if record.transfer:
         words += ["transfer", record.dataset["fingerprint"][:6]]
     if len(record.models) > 1 or first.path.name != "model.ckpt":

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from captionplan.data import record
 from captionplan.data.storage import Format
 from captionplan.errors import InputError
 from captionplan.pipeline.recipe import STAGES
 from captionplan.progress import say
 
 SETTINGS = Format("stage", 1)
-RECORDS, CAPTIONS = "records", "captions"
+RECORDS, CAPTIONS = record.FOLDER, "captions"
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,16 @@ from captionplan.pipeline.chain import Link, chain, make_way
 from captionplan.pipeline.devices import Devices
 from captionplan.pipeline.fit import fit
 from captionplan.pipeline.ledger import Ledger
-from captionplan.pipeline.loggers import check_login
+from captionplan.pipeline.loggers import log_samples, loggers
 from captionplan.pipeline.networks import build_network
 from captionplan.pipeline.preflight import check_start, choose_inventory, choose_stages
-from captionplan.pipeline.recipe import COMPCAP_STAGES, SEARCH_SECTIONS, STAGES, Recipe, flatten
+from captionplan.pipeline.recipe import COMPCAP_STAGES, SEARCH_SECTIONS, STAGES, Recipe
 from captionplan.pipeline.run_folder import find_checkpoint, lock
 from captionplan.pipeline.stopping import StopRequest, stop, stop_requests
+from captionplan.pipeline.wandb_runs import check_login
 from captionplan.progress import say
 from captionplan.ranks import Ranks
+from captionplan.settings import flatten
 from captionplan.stages.catalogue import MODULES
 from captionplan.stages.stage import Task
 
@@ -135,8 +137,10 @@ class _Job:
         ledger = Ledger(stage, data, link.folder, self.request, recipe.checkpoint_seconds)
         if start and stage.must_beat_its_start and self._was_validated_alike(start):
             ledger.start_from(start.validation)
-        fit(ledger, recipe, self.devices)
-        ranks.from_leader(partial(self._keep, link, start, ledger))
+        with loggers(recipe, link.folder, ranks.leads) as logs:
+            fit(ledger, logs, self.devices)
+            ranks.from_leader(partial(self._keep, link, start, ledger))
+            log_samples(logs, link.folder.checkpoint, dataset, ranks.device)
 
     def _was_validated_alike(self, start: Checkpoint) -> bool:
         then, now = (flatten(recipe) for recipe in (start.recipe, self.recipe.plain()))

@@ -3,7 +3,6 @@
 Shapes: L connectors, P phrases or pairs of them, T words, D width.
 """
 
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn

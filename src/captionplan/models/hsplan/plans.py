@@ -53,3 +53,12 @@ def arbitrary_places(regions: Regions) -> Tensor:
     slots = regions.mask.shape[1]
     keys = hashed.masked_fill(~regions.mask, 1_000_003) * (slots + 1) + regions.ranks
     return keys.argsort(dim=1).argsort(dim=1)
+
+
+STAND_IN_PLANS = {"confidence": lambda regions: regions.ranks, "shuffled": arbitrary_places}
+
+
+def stand_in(how: str, plans: Plans, regions: Regions) -> Plans:
+    """Plans as long as the pointer's `plans`, one an image, that take the regions in another order."""
+    order = STAND_IN_PLANS[how](regions).argsort(dim=1)[:, : plans.regions.shape[1]]
+    return Plans(order.masked_fill(plans.regions == NO_REGION, NO_REGION), plans.image)

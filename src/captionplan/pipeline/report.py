@@ -1,0 +1,58 @@
+"""`report`: records to a page, and to files for each table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from captionplan.data.storage import written_whole
+from captionplan.errors import InputError, some
+from captionplan.pipeline.outputs import check_free
+from captionplan.pipeline.wandb_runs import LoggingSettings, check_login, wandb_run
+from captionplan.progress import say
+from captionplan.reports.figures import figure
+from captionplan.reports.formats import FORMATS
+from captionplan.reports.gather import gather
+from captionplan.reports.page import page
+from captionplan.reports.tables import Table, tables_of
+
+PAGE = "report.html"
+
+
+def report(
+    paths: Sequence[Path],
+    out: Path,
+    reference: str | None = None,
+    project: str | None = None,
+    entity: str | None = None,
+) -> Path:
+    """With a `project` the tables also go to W&B, and with an `entity` that is online."""
+    check_free(out, [], overwrite=True)
+    logging = LoggingSettings("online" if entity else "offline", project) if project else None
+    if logging:
+        check_login(logging)
+    tables = tables_of(gather(paths), reference)
+    names = list(dict.fromkeys(row.name for table in tables for row in table.rows))
+    if reference and reference.casefold() not in map(str.casefold, names):
+        raise InputError(f"No table has a row {reference}. The rows are {some(names, 20)}.")
+
+    figures = {table.name: svg for table in tables if (svg := figure(table))}
+    files = {
+        f"tables/{t.name}.{suffix}": write(t).encode() for t in tables for suffix, write in FORMATS.items()
+    }
+    files |= {f"figures/{name}.svg": svg for name, svg in figures.items()}
+    for name, content in (files | {PAGE: page(tables, figures).encode()}).items():
+        with written_whole(out / name) as temporary:
+            temporary.write_bytes(content)
+    if logging:
+        _to_wandb(tables, out, logging, entity)
+    return out / PAGE
+
+
+def _to_wandb(tables: Sequence[Table], out: Path, settings: LoggingSettings, entity: str | None) -> None:
+    with wandb_run(settings, out, job_type="report", name="report", entity=entity) as run:
+        from captionplan.reports import dashboard  # W&B is slow to import
+
+        run.log(dashboard.logged(tables))
+        if entity:
+            say(f"The dashboard is at {dashboard.workspace(entity, settings.project, tables).save().url}")
+        else:
+            say(f"The tables are logged offline. To upload them: wandb sync {Path(run.dir).parent}")

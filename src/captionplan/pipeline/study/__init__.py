@@ -1,0 +1,1 @@
+"""`study`: rows of recipes, trained under several seeds and evaluated."""

@@ -1,0 +1,71 @@
+"""Opening and closing a W&B run, which never prompts and never ends the job."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from captionplan.errors import InputError
+from captionplan.progress import say
+
+
+@dataclass(frozen=True)
+class LoggingSettings:
+    wandb: Literal["offline", "online", "disabled"] = "offline"
+    project: str = "captionplan"
+    study: str = ""  # `captionplan study` fills in these two, which group the runs
+    row: str = ""
+
+    def __post_init__(self) -> None:
+        if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
+            raise InputError(
+                "A W&B project must be a short name without /\\#?%:. Set a team in WANDB_ENTITY."
+            )
+
+
+@contextmanager
+def without_wandb_if_need_be() -> Iterator[None]:
+    """W&B works through a process of its own, which a scheduler's SIGTERM ends before it ends ours."""
+    try:
+        yield
+    except Exception as error:
+        say(f"W&B has stopped ({type(error).__name__}). The other files are whole.")
+
+
+def check_login(settings: LoggingSettings) -> None:
+    """Fail now, because W&B would wait for ever on a prompt for the key."""
+    if settings.wandb == "online" and not _wandb().login(prompt=False, verify=False):
+        raise InputError("W&B online needs a key. Run `wandb login`, or set WANDB_API_KEY.")
+
+
+@contextmanager
+def wandb_run(settings: LoggingSettings, folder: Path, **details: Any) -> Iterator[Any]:
+    wandb = _wandb()
+    run = wandb.init(
+        project=settings.project,
+        dir=folder,
+        mode=settings.wandb,
+        settings=wandb.Settings(console="off"),
+        **details,
+    )
+    status = 1
+    try:  # as a context manager, the run would print a traceback for a stop or a fault in the input
+        yield run
+        status = 0
+    finally:
+        with without_wandb_if_need_be():
+            try:
+                run.finish(exit_code=status)
+            finally:
+                wandb.teardown()  # now, and not at exit, where a failure could not be caught
+
+
+def _wandb() -> Any:
+    """Offline should mean that nothing leaves the machine, and W&B reports errors unless told not to."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")
+    import wandb
+
+    return wandb

@@ -1,0 +1,1 @@
+"""From records to tables, figures, a page and W&B."""

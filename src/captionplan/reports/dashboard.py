@@ -1,0 +1,69 @@
+"""W&B: a report's tables and charts, and the saved view that shows them beside the training runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import wandb
+import wandb_workspaces.reports.v2 as panels
+import wandb_workspaces.workspaces as workspaces
+
+from captionplan.reports.rows import COMPARED
+from captionplan.reports.tables import Table
+
+SAMPLES = "samples"
+CURVES = {
+    "Captions": ["val/CIDEr-D", "train/loss", "val/caption_loss", "train/reward", "val/bad_endings"],
+    "Plans": ["val/plan_loss", "val/plan_pairs", "val/plan_first"],
+    "CompCap": ["val/recall_at_7", "val/connector_accuracy", "val/whole_accuracy"],
+}
+
+
+def logged(tables: Sequence[Table]) -> dict[str, Any]:
+    """What a report's run logs."""
+    found: dict[str, Any] = {}
+    for table in tables:
+        values = table.values
+        found[_key(table)] = wandb.Table(
+            list(values), [list(row) for row in zip(*values.values(), strict=True)]
+        )
+        if table.quoted:
+            continue
+        title = f"{table.title}: {table.setting}"
+        for measure in table.header[1:] if table.placing.show == "diversity" else [COMPARED, "difference"]:
+            if measure in values and (table.placing.x is None or measure == COMPARED):
+                found[f"charts/{table.name}/{measure}"] = _chart(table, measure, title)
+    return found
+
+
+def _key(table: Table) -> str:
+    return f"tables/{table.name}"
+
+
+def _chart(table: Table, measure: str, title: str) -> Any:
+    pairs = zip(table.rows, table.values[measure], strict=True)
+    data = wandb.Table(["model", "x", measure], [[row.label, row.x, y] for row, y in pairs if y is not None])
+    if table.placing.x is None:
+        return wandb.plot.bar(data, "model", measure, title=title)
+    return wandb.plot.line(data, "x", measure, stroke="model", title=title)
+
+
+def workspace(entity: str, project: str, tables: Sequence[Table]) -> Any:
+    def section(name: str, shown: list[Any]) -> Any:
+        return workspaces.Section(name=name, panels=shown, is_open=True)
+
+    sections = [
+        section("Tables", [panels.WeavePanelSummaryTable(table_name=_key(table)) for table in tables]),
+        *(
+            section(name, [panels.LinePlot(title=y, x="epoch", y=[y]) for y in ys])
+            for name, ys in CURVES.items()
+        ),
+        section("Sample captions", [panels.WeavePanelSummaryTable(table_name=SAMPLES)]),
+    ]
+    groups = [*map(workspaces.Config, ("study", "row")), workspaces.Metric("JobType")]
+    return workspaces.Workspace(
+        entity=entity,
+        project=project,
+        name="captionplan",
+        sections=sections,
+        runset_settings=workspaces.RunsetSettings(groupby=groups),
+    )

@@ -1,0 +1,83 @@
+"""A table as Markdown, LaTeX and CSV. In each, a name stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable
+
+from captionplan.reports.tables import UNRESOLVED, Table, Value
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "#$%&_{}"}
+    | {character: f"{{{character}}}" for character in "[]*`"}  # which would join the `\\` before, or a `!`
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        UNRESOLVED: r"$\dagger$",
+    }
+)
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"[\s\x00-\x1f\x7f]+", " ", text).strip()
+
+
+def markdown(table: Table) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", _one_line(text))
+
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(map(escaped, cells))} |"
+
+    rule = "|---" + "|--:" * (len(table.header) - 1) + "|"
+    lines = [f"**{escaped(table.title)}**: {escaped(table.setting)}", "", line(table.header), rule]
+    return "\n".join([*lines, *map(line, table.cells), "", f"*{escaped(' '.join(table.notes))}*", ""])
+
+
+def latex(table: Table) -> str:
+    def escaped(text: str) -> str:
+        text = _one_line(text).translate(_LATEX).replace("--", "-{}-").replace("--", "-{}-")
+        return re.sub(r"(?<![^\s(])-(?=\d)", "$-$", text)
+
+    def line(cells: Iterable[str]) -> str:
+        return f"    {' & '.join(map(escaped, cells))} \\\\"
+
+    caption = " ".join([f"{table.title}: {table.setting}.", *table.notes])
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}.",
+        r"\begin{table}",
+        rf"  \centering\small\caption{{{escaped(caption)}}}",
+        r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"  \begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        r"    \toprule",
+        line(table.header),
+        r"    \midrule",
+        *map(line, table.cells),
+        r"    \bottomrule",
+        r"  \end{tabular}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def spreadsheet(table: Table) -> str:
+    def cell(value: Value) -> Value:
+        if not isinstance(value, str):
+            return value and round(value, 4)
+        text = _one_line(value)
+        return (
+            f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+        )  # or it would be run as a formula
+
+    rows: list[Iterable[Value]] = [table.values, *zip(*table.values.values(), strict=True)]
+    writer = csv.writer(written := io.StringIO(), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(cell, row) for row in rows)
+    return written.getvalue()
+
+
+FORMATS: dict[str, Callable[[Table], str]] = {"md": markdown, "tex": latex, "csv": spreadsheet}

@@ -1,0 +1,31 @@
+"""One HTML page that needs no other file."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from captionplan.reports.tables import Table
+
+SAMPLES = 3
+
+
+def page(tables: Sequence[Table], figures: Mapping[str, bytes]) -> str:
+    loader = PackageLoader("captionplan.reports", "")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return templates.get_template("page.html").render(
+        measured=[table for table in tables if not table.quoted],
+        quoted=[table for table in tables if table.quoted],
+        figures={name: b64encode(svg).decode() for name, svg in figures.items()},
+        samples=_samples,
+    )
+
+
+def _samples(table: Table) -> dict[str, list[tuple[str, str]]]:
+    """The first images, each with every row's caption."""
+    found: dict[str, list[tuple[str, str]]] = {}
+    for row in table.rows:
+        for entry in row.records[0].captions[:SAMPLES]:
+            label = row.label if row.x is None else f"{row.label} at {row.x:g}"
+            found.setdefault(str(entry.get("image_id")), []).append((label, entry.get("caption", "")))
+    return found

@@ -1,0 +1,134 @@
+"""From the records of one table to its rows: records that differ only in their seed are one row."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from captionplan.data.record import Record
+from captionplan.data.storage import fingerprint
+from captionplan.reports.intervals import Difference, difference
+from captionplan.settings import flatten
+
+COMPARED = "CIDEr-D"
+DIFFERENCES_IN_A_NAME = 3
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    deviation: float | None = None  # the sample's, given two seeds or more
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    records: list[Record]  # one a seed
+    reference: bool = False
+    difference: Difference | None = None
+
+    @property
+    def x(self) -> float | None:
+        return placing.x if (placing := self.records[0].placing) else None
+
+    @property
+    def label(self) -> str:
+        """The name, with whatever makes its scores unlike the others'."""
+        first, seen = self.records[0], max(record.seen_images for record in self.records)
+        marks = {
+            "oracle": first.oracle and "oracle" not in self.name.lower(),
+            "transfer": first.transfer,
+            f"trained on {seen} of these images": seen,
+        }
+        return " ".join([self.name, *(f"({mark})" for mark, applies in marks.items() if applies)])
+
+    def spread(self, values: Sequence[float | None]) -> Spread | None:
+        known = [value for value in values if value is not None]
+        if len(known) < len(self.records):
+            return None
+        return Spread(fmean(known), stdev(known) if len(known) > 1 else None)
+
+    @property
+    def millions_of_parameters(self) -> float:
+        return sum(model["parameters"] for model in self.records[0].models) / 1e6
+
+    @property
+    def costs(self) -> list[dict[str, Any]]:
+        return [cost for record in self.records for model in record.models for cost in model["cost"]]
+
+    @property
+    def device_minutes(self) -> float:
+        """Of training, for one seed."""
+        return sum(cost["seconds"] * cost.get("ranks", 1) for cost in self.costs) / 60 / len(self.records)
+
+
+def rows_of(records: Sequence[Record], reference: str | None = None) -> list[Row]:
+    groups: dict[str, dict[str, Record]] = defaultdict(dict)
+    for record in sorted(records, key=_order):
+        place = record.placing and (record.placing.row, record.placing.x)
+        groups[fingerprint([place, _settings(record)])].setdefault(fingerprint(_models(record)), record)
+    rows = _told_apart([Row(_name(next(iter(own.values()))), list(own.values())) for own in groups.values()])
+    named = [row for row in rows if reference and row.name.casefold() == reference.casefold()]
+    marked = [row for row in rows if row.records[0].placing and row.records[0].placing.reference]
+    name = (named or marked or rows)[0].name
+    anchors = {row.x: row for row in rows if row.name == name}
+    if len(anchors) == len(rows):  # one curve, whose points are compared with its last
+        anchors = dict.fromkeys(anchors, rows[-1])
+    return [_compared(row, anchors.get(row.x)) for row in rows]
+
+
+def _order(record: Record) -> tuple[int, int, int]:
+    """Of two evaluations of one model, the one with more metrics comes first and is kept."""
+    return record.placing.number if record.placing else 0, record.models[0]["seed"], -len(record.scores)
+
+
+def _models(record: Record) -> list[str]:
+    return [model["id"] for model in record.models]
+
+
+def _settings(record: Record) -> dict[str, Any]:
+    """All that shaped a record's captions, but the seed."""
+    settings = {"oracle": record.oracle, **record.search}
+    settings["phrases from"] = record.phrases_from and record.phrases_from["dataset"]["fingerprint"]
+    for number, model in enumerate(record.models, 1):
+        sections = ["model", "data", *(cost["stage"] for cost in model["cost"])]
+        own = {key: model["recipe"].get(key) for key in sections} | {
+            "trained on": model["dataset"]["fingerprint"]
+        }
+        settings |= own if number == 1 else {f"member {number}": own}
+    return {k: v for k, v in flatten(settings).items() if v is not None and not k.endswith("data.workers")}
+
+
+def _name(record: Record) -> str:
+    if record.placing:
+        return record.placing.row
+    return " + ".join(f"{model['recipe']['model']['name']} after {model['stage']}" for model in record.models)
+
+
+def _told_apart(rows: list[Row]) -> list[Row]:
+    """Rows of one name get the settings in which they differ."""
+    namesakes: dict[tuple[str, float | None], list[int]] = defaultdict(list)
+    for i, row in enumerate(rows):
+        namesakes[row.name, row.x].append(i)
+    named = rows.copy()
+    for group in (group for group in namesakes.values() if len(group) > 1):
+        settings = [_settings(rows[i].records[0]) for i in group]
+        keys = [k for k in sorted(set().union(*settings)) if len({str(own.get(k)) for own in settings}) > 1]
+        for i, own in zip(group, settings, strict=True):
+            words = [f"{key}={own[key]}" for key in keys[:DIFFERENCES_IN_A_NAME] if key in own]
+            words += [fingerprint(own)[:4]] * (len(keys) > DIFFERENCES_IN_A_NAME)
+            named[i] = replace(rows[i], name=", ".join([rows[i].name, *words]))
+    return named
+
+
+def _compared(row: Row, anchor: Row | None) -> Row:
+    if row is anchor:
+        return replace(row, reference=True)
+    if anchor is None or not all(COMPARED in r.image_scores for r in row.records + anchor.records):
+        return row
+    ours, theirs = (np.array([r.image_scores[COMPARED] for r in own.records]) for own in (row, anchor))
+    same = list(map(_models, row.records)) == list(map(_models, anchor.records))
+    return replace(row, difference=difference(ours, theirs, same))

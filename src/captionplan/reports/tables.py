@@ -1,0 +1,188 @@
+"""Records sorted into tables, as numbers and as the text that every format shows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from captionplan.data.record import Placing, Quoted, Record
+from captionplan.data.storage import slug
+from captionplan.reports.intervals import LEVEL, Difference
+from captionplan.reports.rows import COMPARED, Row, Spread, rows_of
+
+Value = str | float | None
+
+SCORES = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr-D", "SPICE")
+DIVERSITY = {
+    "novel %": ("novel", 100),
+    "unique %": ("unique", 100),
+    "vocabulary usage %": ("vocabulary_usage", 100),
+    "dataset distance": ("dataset_distance", 1),
+    "image distance": ("image_distance", 1),
+}
+UNRESOLVED = "†"
+UNPLACED = Placing(study="records", title="Records", row="", number=0)
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    shown: list[str]
+    values: dict[str, list[Value]]  # for a spreadsheet, where a mean and its spread are two columns
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its files
+    title: str
+    setting: str  # the data, or the paper that it is quoted from
+    columns: list[Column]
+    notes: list[str] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)  # none where it is quoted
+    placing: Placing = UNPLACED
+
+    @property
+    def quoted(self) -> bool:
+        return not self.rows
+
+    @property
+    def header(self) -> list[str]:
+        return [column.heading for column in self.columns]
+
+    @property
+    def cells(self) -> list[tuple[str, ...]]:
+        return list(zip(*(column.shown for column in self.columns), strict=True))
+
+    @property
+    def values(self) -> dict[str, list[Value]]:
+        found = {key: values for column in self.columns for key, values in column.values.items()}
+        return found | {"setting": [self.setting] * len(self.cells)}
+
+
+def tables_of(records: Sequence[Record], reference: str | None = None) -> list[Table]:
+    """A table holds one split of one dataset. The quoted tables come last."""
+    groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
+    for record in sorted(
+        records, key=lambda r: ((r.placing or UNPLACED).study, (r.placing or UNPLACED).number)
+    ):
+        placing = record.placing or UNPLACED
+        groups[placing.study, placing.table, record.dataset["fingerprint"], record.split].append(record)
+    tables = [_measured(rows_of(own, reference)) for own in groups.values()]
+    quoted = {(t.placing.study, q.source): _quoted(t.placing, q) for t in tables for q in t.placing.quoted}
+    return list(_uniquely_named([*tables, *quoted.values()]))
+
+
+def _measured(rows: list[Row]) -> Table:
+    first = rows[0].records[0]
+    placing = first.placing or UNPLACED
+    columns = [_plain("model", [row.label for row in rows], "")]
+    if placing.x is not None:
+        columns.append(_plain(placing.x_label, [row.x for row in rows], "g"))
+    if seeded := any(len(row.records) > 1 for row in rows):
+        columns.append(_plain("seeds", [len(row.records) for row in rows], "d"))
+    measures = list(_diversity(rows) if placing.show == "diversity" else _scores(rows))
+    columns += [column for column in measures if any(column.shown)]
+    notes = [
+        placing.about,
+        "Each figure is the mean ± the standard deviation over seeds." if seeded else "One seed.",
+    ]
+    if placing.show == "scores":
+        if any(row.difference for row in rows):
+            columns.append(_differences(rows))
+            notes.append(
+                f"The difference in {COMPARED} has a {LEVEL:.0%} paired bootstrap interval over images"
+                f"{' and seeds' * seeded}, and {UNRESOLVED} marks one that is not resolved."
+            )
+        columns.append(_plain("parameters (M)", [row.millions_of_parameters for row in rows], ".1f"))
+        columns.append(_plain("training (min)", [row.device_minutes for row in rows], ".1f"))
+        devices = sorted({cost["device"] for row in rows for cost in row.costs})
+        notes.append(f"Training is in device-minutes for one seed, on: {'; '.join(devices)}.")
+    if any(row.records[0].oracle for row in rows):
+        notes.append("Oracle rows read the references, and are upper bounds.")
+    dataset = f"{first.dataset['name']} ({first.dataset['fingerprint'][:6]})"
+    split = f"{'made-up ' * first.made_up_split}{first.split} split"
+    return Table(
+        name=slug(f"{placing.study} {placing.table}".strip()),
+        title=", ".join(filter(None, [placing.title, placing.table])),
+        setting=f"{dataset}, {split}, {first.images} images",
+        columns=columns,
+        notes=list(filter(None, notes)),
+        rows=rows,
+        placing=placing,
+    )
+
+
+def _scores(rows: list[Row]) -> Iterator[Column]:
+    for name in SCORES:
+        yield _spreads(
+            name, [row.spread([record.scores.get(name) for record in row.records]) for row in rows], ".1f"
+        )
+
+
+def _diversity(rows: list[Row]) -> Iterator[Column]:
+    for heading, (key, scale) in DIVERSITY.items():
+        found = [[(record.diversity or {}).get(key) for record in row.records] for row in rows]
+        spreads = [
+            row.spread([value and value * scale for value in own])
+            for row, own in zip(rows, found, strict=True)
+        ]
+        yield _spreads(heading, spreads, ".2f" if scale == 1 else ".1f")
+
+
+def _plain(heading: str, values: Sequence[Value], form: str) -> Column:
+    return Column(
+        heading, ["" if value is None else format(value, form) for value in values], {heading: list(values)}
+    )
+
+
+def _spreads(heading: str, spreads: list[Spread | None], form: str) -> Column:
+    def shown(spread: Spread) -> str:
+        return " ± ".join(format(part, form) for part in (spread.mean, spread.deviation) if part is not None)
+
+    values: dict[str, list[Value]] = {heading: [spread.mean if spread else None for spread in spreads]}
+    if any(spread and spread.deviation is not None for spread in spreads):
+        values[f"{heading} sd"] = [spread.deviation if spread else None for spread in spreads]
+    return Column(heading, [shown(spread) if spread else "" for spread in spreads], values)
+
+
+def _differences(rows: list[Row]) -> Column:
+    def shown(row: Row) -> str:
+        if (found := row.difference) is None:
+            return "reference" * row.reference
+        text = f"{found.mean:+.1f} ({found.low:+.1f}, {found.high:+.1f})"
+        return text if found.resolved else f"{text} {UNRESOLVED}"
+
+    def each(part: Callable[[Difference], Value]) -> list[Value]:
+        return [part(row.difference) if row.difference else None for row in rows]
+
+    values = {
+        "difference": each(lambda found: found.mean),
+        "difference low": each(lambda found: found.low),
+        "difference high": each(lambda found: found.high),
+        "resolved": each(lambda found: "yes" if found.resolved else "no"),
+        "reference": ["yes" if row.reference else None for row in rows],
+    }
+    return Column("difference", list(map(shown, rows)), values)
+
+
+def _quoted(placing: Placing, quoted: Quoted) -> Table:
+    columns = [_plain("model (quoted)", list(quoted.rows), "")]
+    for i, heading in enumerate(quoted.columns):
+        columns.append(_plain(heading, [values[i] for values in quoted.rows.values()], ""))
+    return Table(
+        f"quoted-{placing.study}",
+        placing.title,
+        f"quoted from {quoted.source}",
+        columns,
+        ["Not measured here."],
+    )
+
+
+def _uniquely_named(tables: list[Table]) -> Iterator[Table]:
+    uses, taken = Counter(table.name for table in tables), Counter[str]()
+    for table in tables:
+        name = table.name
+        if uses[name] > 1 and table.rows:
+            first = table.rows[0].records[0]
+            name = slug(f"{name} {first.dataset['name']} {first.split}")
+        taken[name] += 1
+        yield replace(table, name=name if taken[name] == 1 else f"{name}_{taken[name]}")
