@@ -1,21 +1,43 @@
-"""A linear layer that infers quickly on any maker's CPU."""
+"""Linear layers that get the most from a CPU. On a GPU they are PyTorch's own."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 _ONEDNN = torch.backends.mkldnn.is_available()
 _WORTH_A_COPY = 2**24  # multiplications
 
 
-class Linear(nn.Linear):
-    """PyTorch gives fp32 products to MKL, which on AMD's processors is under half as quick as oneDNN."""
+def round_rows(rows: int) -> int:
+    """A few more. oneDNN compiles a bf16 product for each new shape, which takes longer than running it."""
+    step = 1 << max(3, rows.bit_length() - 5)
+    return -(-rows // step) * step
 
+
+def _spare_rows(x: Tensor) -> int:
+    rows = x.shape[:-1].numel()
+    return round_rows(rows) - rows if x.is_cpu and torch.is_autocast_enabled("cpu") else 0
+
+
+class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
+        if spare := _spare_rows(input):
+            rows = F.pad(input.flatten(0, -2).bfloat16(), (0, 0, 0, spare))
+            return super().forward(rows)[:-spare].unflatten(0, input.shape[:-1])
+        # PyTorch gives fp32 products to MKL, which on AMD's processors is under half as quick as oneDNN.
         in_fp32 = input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         large = input.numel() * self.out_features >= _WORTH_A_COPY
         if _ONEDNN and in_fp32 and large and not torch.is_grad_enabled():
             return super().forward(input.to_mkldnn()).to_dense()
         return super().forward(input)
+
+
+class LSTMCell(nn.LSTMCell):
+    def forward(self, input: Tensor, hx: tuple[Tensor, ...] | None = None) -> tuple[Tensor, Tensor]:
+        spare = _spare_rows(input)
+        padded, *state = (F.pad(part, (0, 0, 0, spare)) if spare else part for part in (input, *(hx or ())))
+        hidden, cell = super().forward(padded, (state[0], state[1]) if state else None)
+        return (hidden[:-spare], cell[:-spare]) if spare else (hidden, cell)
 
 
 def adopt(model: nn.Module) -> None:

@@ -2,10 +2,10 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from captionplan.data.batch import Plans, Regions
-from captionplan.linear import Linear
+from captionplan.linear import Linear, LSTMCell
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.additive import AdditiveAttention, Source
 from captionplan.models.layers.config import RegionConfig
@@ -21,7 +21,7 @@ class AdapAtt(Recurrent):
         width = config.width
         self.projection = RegionProjection(config, sizes)
         self.image = GlobalProjection(width, config.feature_dropout, sizes)
-        self.lstm = nn.LSTMCell(2 * width, width)
+        self.lstm = LSTMCell(2 * width, width)
         self.sentinel_gate = Linear(3 * width, width)
         self.attention = AdditiveAttention(width)
         self.sentinel_key = Linear(width, width // 2)

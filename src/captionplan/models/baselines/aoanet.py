@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.batch import Plans, Regions
-from captionplan.linear import Linear
+from captionplan.linear import Linear, LSTMCell
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.attention import KeysValues, attend, split_heads
 from captionplan.models.layers.config import MultiHeadConfig
@@ -55,7 +55,7 @@ class AoANet(Recurrent):
         super().__init__(config, sizes)
         self.projection = RegionProjection(config, sizes)
         self.refiners = nn.ModuleList(Refiner(config) for _ in range(config.encoder_layers))
-        self.lstm = nn.LSTMCell(2 * config.width, config.width)
+        self.lstm = LSTMCell(2 * config.width, config.width)
         self.attention = AttentionOnAttention(config)
 
     def encode(self, regions: Regions, plans: Plans | None = None) -> Memory:
@@ -63,7 +63,8 @@ class AoANet(Recurrent):
         for refiner in self.refiners:
             states = refiner(states, mask)
         return Memory(
-            (mean_region(states, mask), mask, *self.attention.source(states)), self.zeros(len(mask), 3)
+            (mean_region(states, mask), mask, *(part.contiguous() for part in self.attention.source(states))),
+            self.zeros(len(mask), 3),
         )
 
     def step(self, word: Tensor, scene: Tensors, state: Tensors) -> tuple[Tensor, Tensors]:

@@ -6,7 +6,7 @@ As in CompCap's experiments, the attributes are the scores of CompCap's noun-phr
 from torch import Tensor, nn
 
 from captionplan.data.batch import Plans, Regions
-from captionplan.linear import Linear
+from captionplan.linear import Linear, LSTMCell
 from captionplan.models.captioner import Sizes
 from captionplan.models.compcap.classifier import PhraseClassifier, PhraseConfig
 from captionplan.models.layers.projection import GlobalProjection
@@ -24,7 +24,7 @@ class LstmA5(Recurrent):
         self.attributes = Linear(len(sizes.inventory.phrases), config.width)
         nn.init.normal_(self.attributes.weight)  # few are present, so each row acts as an embedding
         self.image = GlobalProjection(config.width, config.feature_dropout, sizes)
-        self.lstm = nn.LSTMCell(config.width, config.width)
+        self.lstm = LSTMCell(config.width, config.width)
 
     def encode(self, regions: Regions, plans: Plans | None = None) -> Memory:
         attributes = self.dropout(self.attributes(self.phrases(regions).sigmoid()))

@@ -1,8 +1,9 @@
 """NIC, "Show and Tell" (Vinyals et al., CVPR 2015): an LSTM that reads the image once, as its first word."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from captionplan.data.batch import Plans, Regions
+from captionplan.linear import LSTMCell
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.config import BasicConfig
 from captionplan.models.layers.projection import GlobalProjection
@@ -15,7 +16,7 @@ class NIC(Recurrent):
     def __init__(self, config: BasicConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         self.image = GlobalProjection(config.width, config.feature_dropout, sizes)
-        self.lstm = nn.LSTMCell(config.width, config.width)
+        self.lstm = LSTMCell(config.width, config.width)
 
     def encode(self, regions: Regions, plans: Plans | None = None) -> Memory:
         return Memory((), self.lstm(self.image(regions.global_feature)))

@@ -1,9 +1,10 @@
 """Up-Down (Anderson et al., CVPR 2018), which CompCap calls TopDown: one LSTM attends and another writes."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from captionplan.data.batch import Plans, Regions
+from captionplan.linear import LSTMCell
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.additive import AdditiveAttention, Source
 from captionplan.models.layers.config import RegionConfig
@@ -18,9 +19,9 @@ class UpDown(Recurrent):
         super().__init__(config, sizes)
         width = config.width
         self.projection = RegionProjection(config, sizes)
-        self.attention_lstm = nn.LSTMCell(3 * width, width)
+        self.attention_lstm = LSTMCell(3 * width, width)
         self.attention = AdditiveAttention(width)
-        self.language_lstm = nn.LSTMCell(2 * width, width)
+        self.language_lstm = LSTMCell(2 * width, width)
 
     def encode(self, regions: Regions, plans: Plans | None = None) -> Memory:
         states, mask = self.dropout(self.projection(regions)), regions.mask

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from captionplan.data.batch import Regions
+from captionplan.linear import Linear
 from captionplan.models.captioner import Sizes
 from captionplan.models.compcap.spelled import SpelledOutput, zipf
 from captionplan.models.layers.config import BasicConfig
@@ -33,15 +34,13 @@ class PhraseClassifier(nn.Module):
         assert sizes.inventory is not None
         width = config.classifier_width
         self.feature_dropout = Dropout(config.feature_dropout)
-        self.whole = nn.Linear(sizes.global_feature, width)
+        self.whole = Linear(sizes.global_feature, width)
         self.regions = None
         if config.classifier_regions:
-            self.regions = nn.Sequential(
-                nn.Linear(sizes.features + 2, width), nn.ReLU(), nn.Linear(width, width)
-            )
-            self.salience = nn.Linear(width, 1)
+            self.regions = nn.Sequential(Linear(sizes.features + 2, width), nn.ReLU(), Linear(width, width))
+            self.salience = Linear(width, 1)
         self.hidden = nn.Sequential(
-            nn.ReLU(), Dropout(config.dropout), nn.Linear(width, width), nn.ReLU(), Dropout(config.dropout)
+            nn.ReLU(), Dropout(config.dropout), Linear(width, width), nn.ReLU(), Dropout(config.dropout)
         )
         classes = sizes.inventory.phrases
         prior = PHRASES_AN_IMAGE * zipf(len(classes))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from captionplan.data.batch import Regions
 from captionplan.data.vocabulary import PAD
+from captionplan.linear import Linear, LSTMCell
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.attention import KeysValues, attend
 from captionplan.models.layers.dropout import Dropout
@@ -27,8 +28,8 @@ class Scene(NamedTuple):
 class SceneProjection(nn.Module):
     def __init__(self, sizes: Sizes, width: int, dropout: float) -> None:
         super().__init__()
-        self.whole = nn.Sequential(Dropout(dropout), nn.Linear(sizes.global_feature, width), nn.ReLU())
-        self.regions = nn.Sequential(Dropout(dropout), nn.Linear(sizes.features, width), nn.ReLU())
+        self.whole = nn.Sequential(Dropout(dropout), Linear(sizes.global_feature, width), nn.ReLU())
+        self.regions = nn.Sequential(Dropout(dropout), Linear(sizes.features, width), nn.ReLU())
 
     def forward(self, regions: Regions) -> Scene:
         return Scene(self.whole(regions.global_feature), self.regions(regions.features), regions.mask)
@@ -67,11 +68,11 @@ class PhraseEncoder(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, width)
         self.dropout = Dropout(dropout)
-        self.attention_lstm = nn.LSTMCell(3 * width, width)
-        self.query = nn.Linear(width, width)
-        self.language_lstm = nn.LSTMCell(2 * width, width)
+        self.attention_lstm = LSTMCell(3 * width, width)
+        self.query = Linear(width, width)
+        self.language_lstm = LSTMCell(2 * width, width)
         self.nothing = nn.Parameter(torch.zeros(width))  # the missing side of a prefix or a suffix
-        self.shortcut = nn.Linear(3 * width, width) if shortcut else None
+        self.shortcut = Linear(3 * width, width) if shortcut else None
         self.norm = nn.LayerNorm(width)
 
     def forward(self, scene: Scene, words: Tensor, image: Tensor) -> Tensor:

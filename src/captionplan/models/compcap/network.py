@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from captionplan.linear import Linear
 from captionplan.models.captioner import Sizes
 from captionplan.models.compcap.classifier import PhraseClassifier, PhraseConfig
 from captionplan.models.compcap.encoder import PhraseEncoder, Scene, SceneProjection
@@ -24,7 +25,7 @@ class Connector(nn.Module):
         self.left = PhraseEncoder(sizes.vocabulary, width, config.dropout, config.shortcuts)
         self.right = PhraseEncoder(sizes.vocabulary, width, config.dropout, config.shortcuts)
         # Eq 1 as printed is linear, and so could not relate the left phrase to the right.
-        self.head = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, width), nn.GELU())
+        self.head = nn.Sequential(Linear(2 * width, width), nn.GELU(), Linear(width, width), nn.GELU())
         classes, prior = [*sizes.inventory.connectors, ()], F.pad(zipf(self.negative), (0, 1), value=1)
         self.output = SpelledOutput(width, classes, sizes.vocabulary, prior.log(), config.shortcuts)
 
@@ -40,7 +41,7 @@ class Completeness(nn.Module):
         super().__init__()
         self.scene = SceneProjection(sizes, config.width, config.feature_dropout)
         self.encoder = PhraseEncoder(sizes.vocabulary, config.width, config.dropout, config.shortcuts)
-        self.output = nn.Linear(config.width, 1)
+        self.output = Linear(config.width, 1)
 
     def forward(self, scene: Scene, words: Tensor, image: Tensor) -> Tensor:
         """Eq 3's logits [P] for `words` [P, T]."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from captionplan.data.batch import NO_REGION, Plans, Regions
 from captionplan.decoding.stepper import may_look
+from captionplan.linear import Linear
 from captionplan.models.hsplan.plans import UNPLACED, places, with_stop, with_tail
 from captionplan.models.layers.decoder import Decoder
 from captionplan.models.layers.encoder import Encoder, LayerSizes
@@ -23,7 +24,7 @@ class Pointer(nn.Module):
         self.encoder = Encoder(sizes, depth)
         self.decoder = Decoder(sizes, depth)
         self.edge = nn.Parameter(torch.randn(sizes.width))  # read first, and pointed at to stop
-        self.bilinear = nn.Linear(sizes.width, sizes.width, bias=False)  # W_p
+        self.bilinear = Linear(sizes.width, sizes.width, bias=False)  # W_p
 
     def log_likelihood(self, semantic: Tensor, regions: Regions, mentions: Plans) -> Tensor:
         """[S] each plan's log-probability, summed over its steps (Eq 17)."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from captionplan.data.batch import Regions
 from captionplan.data.image import NO_LABEL
+from captionplan.linear import Linear
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.config import RegionConfig
 from captionplan.models.layers.projection import RegionProjection
@@ -18,7 +19,7 @@ class LabelAttention(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(labels, width)
         nn.init.normal_(self.embedding.weight, std=width**-0.5)  # or the unscaled Eq 3 starts saturated
-        self.mix = nn.Linear(width, width)
+        self.mix = Linear(width, width)
 
     def forward(self, visual: Tensor, labels: Tensor) -> Tensor:
         """What Eq 5 adds to `visual` [B, N, D], given `labels` [B, N, K]."""

@@ -21,9 +21,10 @@ class KeysValues(NamedTuple):
 
 
 def with_room(source: KeysValues, room: int) -> KeysValues:
-    """A copy for decoding from, with `room` for that many keys a row. A CPU likes the keys transposed."""
+    """A copy for decoding from, with `room` for that many keys a row. See `_attend_on_cpu`."""
     rows, heads, filled, depth = source.keys.shape
-    keys, values = (part.new_empty(rows, heads, room, depth) for part in source)
+    dtype = torch.float32 if source.keys.is_cpu else source.keys.dtype
+    keys, values = (part.new_empty(rows, heads, room, depth, dtype=dtype) for part in source)
     if keys.is_cpu:
         keys = keys.view(rows, heads, depth, room).mT
     keys[:, :, :filled], values[:, :, :filled] = source
@@ -42,14 +43,23 @@ def attend(queries: Tensor, source: KeysValues, mask: Tensor | None) -> Tensor:
     """
     heads = split_heads(queries, source.keys.shape[1])
     mask = None if mask is None else mask.view(len(mask), 1, -1, mask.shape[-1])
-    # On a CPU, plain products are much quicker than fused attention in bf16, and for a step's few queries.
-    if heads.is_cpu and (heads.dtype == torch.bfloat16 or source.keys.stride(-1) > 1):
-        scores = (heads @ source.keys.mT).mul_(heads.shape[-1] ** -0.5)
-        mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril() if mask is None else mask
-        read = scores.masked_fill_(~mask, -torch.inf).softmax(dim=-1) @ source.values
-    else:
+    if not heads.is_cpu:
         read = F.scaled_dot_product_attention(heads, *source, attn_mask=mask, is_causal=mask is None)
+    else:
+        with torch.autocast("cpu", enabled=False):
+            read = _attend_on_cpu(heads.float(), KeysValues(*(part.float() for part in source)), mask)
     return read.transpose(1, 2).flatten(2)
+
+
+def _attend_on_cpu(heads: Tensor, source: KeysValues, mask: Tensor | None) -> Tensor:
+    """In fp32, since these small products come in too many shapes to gain from bf16.
+
+    For a step's few queries, plain products and transposed keys are twice as quick as fused attention.
+    """
+    if mask is None or source.keys.stride(-1) == 1:
+        return F.scaled_dot_product_attention(heads, *source, attn_mask=mask, is_causal=mask is None)
+    scores = (heads @ source.keys.mT).mul_(heads.shape[-1] ** -0.5)
+    return scores.masked_fill_(~mask, -torch.inf).softmax(dim=-1) @ source.values
 
 
 class Attention(nn.Module):

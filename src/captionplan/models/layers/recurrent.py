@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from captionplan.data.batch import Captions
 from captionplan.data.vocabulary import BOS, PAD
-from captionplan.linear import Linear
+from captionplan.linear import Linear, round_rows
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.config import BasicConfig
 from captionplan.models.layers.dropout import Dropout
@@ -55,16 +55,19 @@ class Recurrent(nn.Module):
         real = captions.words != PAD
         order = real.sum(dim=1).argsort(descending=True, stable=True)
         scene, state = (_rows(part, captions.image[order]) for part in memory)
-        by_step = real[order].T
-        previous = self.embed(F.pad(captions.words[order, :-1], (1, 0), value=BOS).T[by_step])
+        # A step takes a few captions that have ended too, so that its shapes are few.
+        counts = [min(round_rows(live), len(real)) for live in real.sum(dim=0).tolist()]
+        taken = torch.arange(len(real)) < torch.tensor(counts)[:, None]
+        taken = taken.to(real.device, non_blocking=True)
+        previous = self.embed(F.pad(captions.words[order, :-1], (1, 0), value=BOS).T[taken])
         outputs = []
-        for word in previous.split([live for live in by_step.sum(dim=1).tolist() if live]):
+        for word in previous.split([count for count in counts if count]):
             if len(word) < len(state[0]):
                 scene, state = (tuple(tensor[: len(word)] for tensor in part) for part in (scene, state))
             output, state = self.step(word, scene, state)
             outputs.append(output)
-        packed = (by_step.flatten().cumsum(0) - 1).view(by_step.shape).T[order.argsort()]
-        return self.output(torch.cat(outputs).index_select(0, packed[real]))
+        places = (taken.flatten().cumsum(0) - 1).view(taken.shape).T[order.argsort()]
+        return self.output(torch.cat(outputs).index_select(0, places[real]))
 
     def stepper(self, memory: Memory, max_words: int) -> "RecurrentStepper":
         return RecurrentStepper(self, memory)
