@@ -9,6 +9,8 @@ RECIPE ?= $(if $(filter stage5,$@),compcap-tiny,hsplan-tiny)
 RUN    ?= runs/$(notdir $(patsubst %/,%,$(DATA)))-$(basename $(notdir $(RECIPE)))
 ARGS   ?=
 
+RECORDS ?= experiments/results
+
 DEVICES := $(strip $(if $(GPUS),--gpus $(GPUS)) $(if $(CPUS),--cpus $(CPUS)) $(if $(NODES),--nodes $(NODES)))
 
 STAGE_1 := pointer
@@ -18,7 +20,7 @@ STAGE_4 := scst
 STAGE_5 := completeness
 STAGES  := stage1 stage2 stage3 stage4 stage5
 
-.PHONY: bench demo install test $(STAGES)
+.PHONY: ablation bench demo install report test $(STAGES)
 .NOTPARALLEL:
 
 demo: install
@@ -26,6 +28,13 @@ demo: install
 
 $(STAGES): stage%: install $(if $(filter $(SYNTH),$(DATA)),$(SYNTH)/dataset.json)
 	$(LAUNCHER) $(BIN)/captionplan train "$(RECIPE)" --data "$(DATA)" --run "$(RUN)" --through $(STAGE_$*) $(strip $(DEVICES) $(ARGS))
+
+ablation: install $(if $(filter $(SYNTH),$(DATA)),$(SYNTH)/dataset.json)
+	$(BIN)/captionplan study ablation --data "$(DATA)" --run "$(RUN)" --recipe "$(RECIPE)" $(strip $(DEVICES) $(ARGS))
+	$(BIN)/captionplan report "$(RUN)/records" --out "$(RUN)/report"
+
+report: install
+	$(BIN)/captionplan report $(RECORDS) --out runs/report $(ARGS)
 
 bench: install
 	$(BIN)/python benchmarks/speed.py $(ARGS)

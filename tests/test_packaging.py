@@ -12,15 +12,15 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_a_wheel_holds_every_source_file_and_recipe(tmp_path):
-    for name in ("src", "experiments/recipes"):
+    for name in ("src", "experiments/recipes", "experiments/studies"):
         shutil.copytree(
             ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info")
         )
     for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)
-    source, recipes = tmp_path / "src", tmp_path / "experiments" / "recipes"
+    source, shipped = tmp_path / "src", tmp_path / "experiments"
     expected = {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
-    expected |= {f"captionplan/recipes/{path.name}" for path in recipes.iterdir()}
+    expected |= {f"captionplan/{path.relative_to(shipped)}" for path in shipped.glob("*/*")}
 
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation"], cwd=tmp_path, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:

@@ -2,13 +2,13 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from captionplan.data.storage import Format, read_json, written_whole
+from captionplan.data.storage import Format, written_whole
 from captionplan.errors import InputError
 
 FORMAT = Format("record", 1)
@@ -84,17 +84,13 @@ class Record:
             temporary.write_text("{" + ",\n".join(entries) + "}\n", encoding="utf-8")
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        return cls.of(read_json(path), path)
-
-    @classmethod
-    def of(cls, content: object, path: Path) -> Self:
+    def load(cls, path: Path) -> "Record":
         try:
-            return _checker(cls).validate_python(FORMAT.unstamped(content, path))
+            return _CHECKER.validate_python(FORMAT.read_json(path))
         except ValidationError as error:
             fault = error.errors()[0]
             place = ".".join(map(str, fault["loc"]))
             raise InputError(f"{path} is damaged ({place}: {fault['msg']}). Evaluate again.") from error
 
 
-_checker = cache(TypeAdapter)
+_CHECKER = TypeAdapter(Record)

@@ -101,7 +101,7 @@ def evaluate(
         cost={},
         captions=captions,
         made_up_split=bool(dataset.made_up) if split == "train" else split in dataset.made_up,
-        phrases_from=first.lender and _describe(first.lender),
+        phrases_from=_describe(first.lender) if first.lender else None,
     )
     path = records_folder(first.path) / record_name(record, first, chosen)
     if writes:

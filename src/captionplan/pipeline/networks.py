@@ -63,7 +63,7 @@ class Trained:
     network: nn.Module
     device: torch.device
     plans: str | None = None
-    lender: Self | None = None  # of a phrase classifier
+    lender: "Trained | None" = None  # of a phrase classifier
 
     @classmethod
     def load(cls, run: Path, stage: str | None = None, search: Search = AS_TRAINED) -> Self:

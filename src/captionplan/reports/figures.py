@@ -53,7 +53,8 @@ def _curves(axes: Axes, table: Table) -> None:
             for row in rows
             if (spread := row.spread([record.scores.get(COMPARED) for record in row.records]))
         )
-        lines.append(axes.errorbar(*zip(*points, strict=True), marker=marker, markersize=4, linewidth=1.2))
+        x, mean, deviation = zip(*points, strict=True)
+        lines.append(axes.errorbar(x, mean, deviation, marker=marker, markersize=4, linewidth=1.2))
         labels.append(_short(label))
     xs = sorted({row.x or 0 for row in table.rows})
     if xs[0] > 0 and xs[-1] >= 50 * xs[0]:

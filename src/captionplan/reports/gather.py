@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from captionplan.data.record import FOLDER, FORMAT, Record
-from captionplan.data.storage import read_json
 from captionplan.errors import InputError
 
 MAX_BYTES = 500_000_000
@@ -26,7 +25,7 @@ def gather(paths: Sequence[Path]) -> list[Record]:
 def _read(path: Path) -> Record:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes, so it cannot be a record.")
-    return Record.of(read_json(path), path)
+    return Record.load(path)
 
 
 def _records_in(folder: Path) -> Iterator[Path]:

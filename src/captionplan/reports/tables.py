@@ -154,7 +154,7 @@ def _differences(rows: list[Row]) -> Column:
     def each(part: Callable[[Difference], Value]) -> list[Value]:
         return [part(row.difference) if row.difference else None for row in rows]
 
-    values = {
+    values: dict[str, list[Value]] = {
         "difference": each(lambda found: found.mean),
         "difference low": each(lambda found: found.low),
         "difference high": each(lambda found: found.high),
