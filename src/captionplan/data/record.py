@@ -4,15 +4,44 @@ import json
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from captionplan.data.storage import Format, written_whole
 from captionplan.errors import InputError
 
 FORMAT = Format("record", 1)
 FOLDER = "records"  # in a run's folder, or a study's
+
+
+class _Cost(TypedDict):
+    stage: str
+    seconds: float
+    device: str
+
+
+class _Named(TypedDict):
+    name: str
+    fingerprint: str
+
+
+class _Model(TypedDict):
+    id: str
+    stage: str
+    seed: int
+    parameters: int
+    dataset: _Named
+    recipe: dict[str, Any]
+    cost: list[_Cost]
+
+
+class _Reported(TypedDict):
+    """What a report reads from inside a record's plain values."""
+
+    dataset: _Named
+    models: Annotated[list[_Model], Field(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -67,6 +96,10 @@ class Record:
     phrases_from: dict[str, Any] | None = None  # the model whose classifier CompCap borrowed
     placing: Placing | None = None
 
+    def __post_init__(self) -> None:
+        if any(len(scores) != self.images for scores in self.image_scores.values()):
+            raise ValueError("image_scores has not one value for each image")
+
     def summary(self) -> dict[str, Any]:
         """Without what it has for each image."""
         return {key: value for key, value in vars(self).items() if key not in ("captions", "image_scores")}
@@ -86,11 +119,12 @@ class Record:
     @classmethod
     def load(cls, path: Path) -> "Record":
         try:
-            return _CHECKER.validate_python(FORMAT.read_json(path))
+            _REPORTED.validate_python(content := FORMAT.read_json(path))
+            return _WHOLE.validate_python(content)
         except ValidationError as error:
             fault = error.errors()[0]
             place = ".".join(map(str, fault["loc"]))
             raise InputError(f"{path} is damaged ({place}: {fault['msg']}). Evaluate again.") from error
 
 
-_CHECKER = TypeAdapter(Record)
+_WHOLE, _REPORTED = TypeAdapter(Record), TypeAdapter(_Reported)

@@ -57,7 +57,7 @@ def evaluate(
     _check(models, dataset, writes)
     dataset = first.checkpoint.view(dataset)
     for model in models:
-        oracle = oracle and check_oracle(oracle, model)
+        oracle = oracle and check_oracle(oracle, model.recipe, model.path)
     if oracle == "order" and search.best > 1:
         raise InputError("`--oracle order` gives one caption an image. Leave out --best.")
     if oracle and (search.plans or search.phrases_from):

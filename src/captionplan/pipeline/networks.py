@@ -19,7 +19,6 @@ from captionplan.errors import InputError
 from captionplan.hardware import computing_in
 from captionplan.models.captioner import Captioner, Sizes
 from captionplan.models.catalogue import model_class
-from captionplan.models.hsplan.network import as_planner
 from captionplan.models.hsplan.plans import STAND_IN_PLANS
 from captionplan.pipeline.recipe import COMPCAP_STAGES, Recipe, stored_recipe
 from captionplan.pipeline.run_folder import find_checkpoint
@@ -43,6 +42,12 @@ class Search:
     overrides: Sequence[str] = ()
     plans: str | None = None  # one of STAND_IN_PLANS, for the pointer's
     phrases_from: Path | None = None  # another run, whose classifier gives CompCap its phrases
+
+    def check(self, recipe: Recipe, model: object) -> None:
+        if self.plans not in (None, *STAND_IN_PLANS):
+            raise InputError(f"There are no {self.plans!r} plans. Choose from {', '.join(STAND_IN_PLANS)}.")
+        if self.plans and not recipe.plans:
+            raise InputError(f"{model} does not plan, so it cannot follow {self.plans} plans.")
 
     def applied_to(self, stored: dict[str, Any]) -> Recipe:
         recipe = stored_recipe(stored, self.overrides)
@@ -76,21 +81,14 @@ class Trained:
         recipe = search.applied_to(checkpoint.recipe)
         network = build_network(recipe, checkpoint.kind, len(checkpoint.vocabulary), checkpoint.inventory)
         network.load_state_dict(checkpoint.weights)
-        # The weights go on requiring gradients, since autocast keeps its bf16 copies only of those that do.
         lender = cls.load(search.phrases_from) if search.phrases_from else None
-        model = cls(path, checkpoint, recipe, network.eval(), torch.device("cpu"), search.plans, lender)
-        model._check_search()
-        return model
-
-    def _check_search(self) -> None:
-        if self.plans not in (None, *STAND_IN_PLANS):
-            raise InputError(f"There are no {self.plans!r} plans. Choose from {', '.join(STAND_IN_PLANS)}.")
-        if self.plans and not as_planner(self.network):
-            raise InputError(f"{self.path} does not plan, so it cannot follow {self.plans} plans.")
-        if self.lender and not (self.composes and "phrases" in self.lender.checkpoint.trained_stages):
+        search.check(recipe, path)
+        if lender and not (recipe.composes and "phrases" in lender.checkpoint.trained_stages):
             raise InputError("--phrases-from is for CompCap, and names a run that has a `phrases` stage.")
-        if self.lender and self.lender.checkpoint.reads != self.checkpoint.reads:
-            raise InputError(f"{self.path} and {self.lender.path} read different kinds of features.")
+        if lender and lender.checkpoint.reads != checkpoint.reads:
+            raise InputError(f"{path} and {lender.path} read different kinds of features.")
+        # The weights go on requiring gradients, since autocast keeps its bf16 copies only of those that do.
+        return cls(path, checkpoint, recipe, network.eval(), torch.device("cpu"), search.plans, lender)
 
     def on(self, device: torch.device) -> Self:
         return replace(

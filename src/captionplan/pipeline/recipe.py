@@ -67,6 +67,10 @@ class Recipe:
         return self.model["name"] == "compcap"
 
     @property
+    def plans(self) -> bool:
+        return "pointer" in self.own_stages and self.model["plan"] != "none"
+
+    @property
     def reads_trees(self) -> bool:
         return "phrases" in self.own_stages
 
@@ -76,7 +80,7 @@ class Recipe:
 
     def stages_through(self, last: str | None) -> list[str]:
         """A model with no pointer skips that stage."""
-        stages = [stage for stage in self.stages if stage != "pointer" or self.model["plan"] != "none"]
+        stages = [stage for stage in self.stages if stage != "pointer" or self.plans]
         if not stages or last not in (None, *stages):
             raise InputError(
                 f"This recipe has no {last or 'usable'} stage. Its stages are: {', '.join(stages)}."

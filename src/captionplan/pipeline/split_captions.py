@@ -11,10 +11,10 @@ from captionplan.data.datamodule import EVALUATION_BATCH, in_batches
 from captionplan.data.dataset import Dataset
 from captionplan.data.image import ImageFeatures
 from captionplan.errors import InputError
-from captionplan.models.hsplan.network import as_planner
 from captionplan.pipeline.captioning import Captioned, write_captions
 from captionplan.pipeline.composing import Composed, Composing
 from captionplan.pipeline.networks import Trained
+from captionplan.pipeline.recipe import Recipe
 from captionplan.pipeline.steering import Steering
 from captionplan.progress import track
 from captionplan.ranks import Ranks
@@ -22,11 +22,11 @@ from captionplan.ranks import Ranks
 Results = Sequence[Sequence[Captioned | Composed]]  # each image's, best first
 
 
-def check_oracle(oracle: str, model: Trained) -> str:
+def check_oracle(oracle: str, recipe: Recipe, model: object) -> str:
     """The oracle's proper name."""
-    offered = ["phrases", "order"] if model.composes else ["plans"] if as_planner(model.network) else []
+    offered = ["phrases", "order"] if recipe.composes else ["plans"] if recipe.plans else []
     if not offered:
-        raise InputError(f"{model.path} does not plan, so it cannot follow oracle plans.")
+        raise InputError(f"{model} does not plan, so it cannot follow oracle plans.")
     for name in offered:
         if oracle.lower().rstrip("s") == name.rstrip("s"):
             return name

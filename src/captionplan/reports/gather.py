@@ -7,6 +7,7 @@ from captionplan.data.record import FOLDER, FORMAT, Record
 from captionplan.errors import InputError
 
 MAX_BYTES = 500_000_000
+STAMP = f'"{FORMAT.stamp()["format"]}"'.encode()
 
 
 def gather(paths: Sequence[Path]) -> list[Record]:
@@ -36,7 +37,10 @@ def _records_in(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.is_dir() and not path.is_symlink() and not path.name.startswith("."):
             yield from _records_in(path)
-        elif path.suffix.lower() == ".json" and path.is_file():
-            with path.open("rb") as file:
-                if FORMAT.stamp()["format"].encode() in file.read(200):
-                    yield path
+        elif _is_record(path):
+            yield path
+
+
+def _is_record(path: Path) -> bool:
+    is_json = path.suffix.lower() == ".json" and path.is_file()
+    return is_json and path.stat().st_size <= MAX_BYTES and STAMP in path.read_bytes()

@@ -9,7 +9,9 @@ from typing import Any
 from captionplan.data.record import Placing
 from captionplan.data.storage import slug
 from captionplan.errors import InputError
+from captionplan.pipeline.networks import Search
 from captionplan.pipeline.recipe import SEARCH_SECTIONS, Recipe, load_recipe, stored_recipe
+from captionplan.pipeline.split_captions import check_oracle
 from captionplan.pipeline.study.spec import Evaluation, Row, Study, Which
 from captionplan.settings import flatten
 
@@ -99,6 +101,9 @@ class Expansion:
         search = _assignments({key: plain[key] for key in (*SEARCH_SECTIONS, "precision") if key in plain})
         search += self._filled(_assignments(evaluation.set), point)
         stored_recipe(plain, search)
+        Search(plans=evaluation.plans).check(training.recipe, "Its model")
+        if evaluation.oracle:
+            check_oracle(evaluation.oracle, training.recipe, "Its model")
         placing = Placing(
             study=self.name,
             title=study.title or self.path.stem,

@@ -1,0 +1,127 @@
+import json
+
+import numpy as np
+import pytest
+
+from captionplan.data.record import Quoted
+from captionplan.reports.gather import gather
+from captionplan.reports.intervals import difference
+from captionplan.reports.tables import tables_of
+from tests.records import record, saved
+
+IMAGES = np.random.default_rng(0).gamma(2, 30, 400)
+NOISE = np.random.default_rng(1).normal(0, 20, (3, 400))
+
+
+def test_seeds_are_one_row_with_their_mean_spread_and_cost():
+    (table,) = tables_of([record([score] * 4, seed=seed) for seed, score in enumerate([50, 52, 57])])
+    assert dict(zip(table.header, *table.cells, strict=True)) == {
+        "model": "a",
+        "seeds": "3",
+        "CIDEr-D": "53.0 ± 3.6",
+        "parameters (M)": "2.5",
+        "training (min)": "3.0",
+    }
+
+
+def test_the_interval_is_paired_and_marks_what_is_not_resolved():
+    wobble = NOISE[0] - NOISE[0].mean()
+    rows = [
+        record(IMAGES + 0.5, "a little better", number=1),
+        record(IMAGES + 0.5 + wobble, "noisy", number=2),
+    ]
+    (table,) = tables_of([*rows, record(IMAGES, "base", number=3, place={"reference": True})])
+    little, noisy, base = table.columns[table.header.index("difference")].shown
+    assert (little, noisy[:4], noisy[-1], base) == ("+0.5 (+0.5, +0.5)", "+0.5", "†", "reference")
+    found = table.rows[1].difference
+    assert (found.high - found.low) / 2 == pytest.approx(1.96 * wobble.std() / 20, rel=0.1)
+
+
+def test_a_gap_that_one_seed_makes_is_not_resolved():
+    base, lucky = np.tile(IMAGES, (3, 1)), IMAGES + np.array([[9], [-1], [-2]])
+    assert not difference(lucky, base).resolved
+    assert not difference(lucky + 1, lucky).resolved
+    assert difference(lucky + 1, lucky, same_models=True).resolved
+
+
+def test_datasets_and_splits_never_share_a_table():
+    other = {"name": "toy", "fingerprint": "0" * 16}
+    tables = tables_of([record([1]), record([2], "b", split="val"), record([3], "c", dataset=other)])
+    assert [len(table.rows) for table in tables] == [1, 1, 1]
+    assert len({table.name for table in tables}) == len({table.setting for table in tables}) == 3
+
+
+def test_other_settings_are_never_averaged_as_seeds_and_a_copy_counts_once():
+    first = record([1], None)
+    (table,) = tables_of([first, first, record([3], None, seed=1), record([9], None, seed=2, lr=0.5)])
+    assert [cells[:3] for cells in table.cells] == [
+        ("nic after captioner, captioner.lr=0.1", "2", "2.0 ± 1.4"),
+        ("nic after captioner, captioner.lr=0.5", "1", "9.0"),
+    ]
+
+
+def test_what_is_not_a_fair_score_says_so():
+    rows = [
+        record([1], "a", oracle="plans"),
+        record([1], "b", transfer=True),
+        record([1], "c", seen_images=1),
+    ]
+    (table,) = tables_of(rows)
+    assert table.values["model"] == ["a (oracle)", "b (transfer)", "c (trained on 1 of these images)"]
+    assert "made-up test split" in tables_of([record([1], made_up_split=True)])[0].setting
+
+
+def test_quoted_figures_stand_apart():
+    quoted = [Quoted("a paper", ["CIDEr-D", "SPICE"], {"SGAE": [127.8, None]})]
+    ours, theirs = tables_of([record([1], seed=seed, place={"quoted": quoted}) for seed in (0, 1)])
+    assert (ours.values["model"], theirs.cells) == (["a"], [("SGAE", "127.8", "")])
+    assert (theirs.setting, theirs.header[0]) == ("quoted from a paper", "model (quoted)")
+
+
+def test_a_curves_points_are_compared_at_the_same_x():
+    points = [
+        record([x * k] * 2, row, place={"x": x, "x_label": "n"})
+        for row, k in [("a", 1), ("b", 3)]
+        for x in (1, 2)
+    ]
+    assert tables_of(points)[0].values["difference"] == [None, None, 2, 4]
+    assert tables_of(points, reference="B")[0].values["difference"] == [-2, -4, None, None]
+    assert tables_of(points[:2])[0].values["difference"] == [-1, None]
+
+
+def test_a_record_with_no_scores_by_image_gets_no_interval():
+    (table,) = tables_of([record([1]), record([2], "b", number=2, image_scores={})])
+    assert "difference" not in table.header
+
+
+def test_a_folder_gives_its_records_once_and_nothing_else(tmp_path):
+    saved(tmp_path / "studies" / "records" / "toy", record([1]))
+    saved(tmp_path / "studies" / "toy" / "a" / "seed-0" / "records", record([1], None))
+    saved(tmp_path / "run" / "records", record([2], None))
+    (tmp_path / "results.json").write_text('[{"image_id": 1, "caption": "a"}]')
+    assert [one.scores["CIDEr-D"] for one in gather([tmp_path])] == [2, 1]
+
+
+def test_a_record_that_an_editor_saved_again_is_the_same(tmp_path):
+    path = saved(tmp_path, one := record([1])) / "0.json"
+    text = json.dumps(json.loads(path.read_text()), indent=4, sort_keys=True)
+    path.write_text(text.replace("\n", "\r\n"), encoding="utf-8-sig")
+    assert gather([tmp_path]) == gather([path]) == [one]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda text: text[:300], "is damaged"),
+        (lambda text: text.replace('"split"', '"part"'), "is damaged (split"),
+        (lambda text: text.replace('"parameters"', '"size"'), "is damaged (models.0.parameters"),
+        (lambda text: text.replace('"images": 2', '"images": 3'), "is damaged"),
+        (lambda text: '[{"image_id": 1, "caption": "a"}]', "not a captionplan record"),
+    ],
+)
+def test_a_bad_record_is_named_and_nothing_is_written(cli, tmp_path, spoil, message):
+    path = saved(tmp_path, record([1, 2])) / "0.json"
+    path.write_text(spoil(path.read_text()))
+    result = cli("report", path, "--out", tmp_path / "out")
+    assert (result.status, message in result.err, "0.json" in result.err) == (2, True, True)
+    assert not (tmp_path / "out").exists()
