@@ -9,7 +9,9 @@ from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.parses import Parse, Parses, Span
 from captionplan.errors import InputError
 from captionplan.pipeline.evaluate import evaluate
+from captionplan.pipeline.networks import Search
 from captionplan.pipeline.recipe import COMPCAP_STAGES
+from captionplan.pipeline.synth import synth
 from captionplan.pipeline.train import train
 from tests.samples import quick_compcap
 
@@ -190,3 +192,14 @@ def test_what_compcap_cannot_do_is_refused(run, finished_run, dataset, tmp_path)
         with pytest.raises(InputError, match=message):
             attempt()
     assert not new.exists()
+
+
+def test_borrowed_phrases_are_the_lenders_whatever_its_vocabulary(run, scenes, tmp_path):
+    synth(tmp_path / "other", 30, seed=1)
+    train(quick_compcap("seed=1"), tmp_path / "other", lender := tmp_path / "lender")
+
+    def best_phrases(model, **options):
+        search = Search(overrides=["composer.phrases=1"], **options)
+        return [entry["phrases"] for entry in evaluate([model], scenes, "train", search=search).captions]
+
+    assert best_phrases(run, phrases_from=lender) == best_phrases(lender) != best_phrases(run)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from captionplan.data.checkpoint import Checkpoint
+from captionplan.data.image import confidence_ranks
 from captionplan.data.ragged import Ragged
 from captionplan.data.record import Record
 from captionplan.pipeline.evaluate import evaluate
@@ -73,3 +74,17 @@ def test_a_checkpoint_stands_alone_and_holds_only_plain_values(finished_run, sce
     copy = shutil.copy(finished_run / "scst" / "model.ckpt", tmp_path / "mine.ckpt")
     assert torch.load(copy, weights_only=True)["format"] == "captionplan-checkpoint"
     assert evaluate([copy], scenes).captions == evaluate([finished_run], scenes).captions
+
+
+def test_stand_in_plans_are_as_long_as_the_pointers_and_in_their_own_order(finished_run, scenes, dataset):
+    own, ranked, shuffled = (
+        evaluate([finished_run], scenes, "train", search=Search(plans=how))
+        for how in (None, "confidence", "shuffled")
+    )
+    plans = [[entry["plan"] for entry in record.captions] for record in (own, ranked, shuffled)]
+    assert len({tuple(map(len, each)) for each in plans}) == 1
+    assert plans[0] != plans[1] != plans[2]
+    for image, plan in zip(map(dataset.stored, dataset.split("train")), plans[1], strict=True):
+        likeliest = image.object_ids[confidence_ranks(image).argsort(), 0]
+        assert plan == [dataset.features.kind.object_name(label) for label in likeliest[: len(plan)]]
+    assert len(list(finished_run.glob("records/scst-train-plans_*"))) == 2

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from captionplan.data.checkpoint import Checkpoint
@@ -178,3 +180,9 @@ def test_a_fault_in_any_row_is_found_before_any_work(study, tmp_path, ending, op
     result = study(TWO_ROWS + ending, *options)
     assert (result.status, (tmp_path / "run").exists()) == (2, False)
     assert message in result.err
+
+
+def test_the_manuals_study_is_valid(study):
+    manual = (Path(__file__).parents[2] / "docs" / "studies.md").read_text()
+    lines = study(manual.split("```yaml")[1].split("```")[0], "--dry-run").out.splitlines()
+    assert (len(lines), lines[-1].split()[-3:]) == (10, ["reuse", "captioner;", "evaluate"])

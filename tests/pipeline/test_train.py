@@ -204,19 +204,12 @@ def test_every_row_of_table_3_trains(scenes, tmp_path, reconstruction, plan, enc
     assert bool(evaluate([tmp_path], scenes).captions[0]["plan"]) == (plan == "full")
 
 
-def test_a_captioner_from_outside_trains_and_is_scored(scenes, tmp_path):
-    (tmp_path / "gru.yaml").write_text(
-        "stages: [captioner, scst]\nmodel: {name: 'tests.outside_model:GruCaptioner', width: 24}\n"
-        "captioner: {epochs: 8, lr: 0.03, batch_size: 2}\nscst: {epochs: 1}\nlogging: {wandb: disabled}"
-    )
-    train(load_recipe(str(tmp_path / "gru.yaml")), scenes, tmp_path / "run")
+def test_the_manuals_captioner_from_outside_trains_and_is_scored(scenes, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+    for language, name in (("python", "gru.py"), ("yaml", "gru.yaml")):
+        (tmp_path / name).write_text(manual.split(f"```{language}")[1].split("```")[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    train(load_recipe(str(tmp_path / "gru.yaml"), ["logging.wandb=disabled"]), scenes, tmp_path / "run")
     record = evaluate([tmp_path / "run"], scenes, "train")
     assert (record.models[0]["stage"], record.plan_order) == ("scst", None)
     assert record.scores["BLEU-1"] > 50
-
-
-def test_logs_go_to_csv_and_to_wandb_offline(scenes, tmp_path):
-    train(quick_recipe("logging.wandb=offline"), scenes, tmp_path, through="pointer")
-    (offline,) = tmp_path.glob("pointer/wandb/offline-run-*/*.wandb")
-    assert b"val/plan_loss" in offline.read_bytes()
-    assert "val/plan_loss" in (tmp_path / "pointer" / "log" / "version_0" / "metrics.csv").read_text()

@@ -86,6 +86,11 @@ def test_runs_are_grouped_by_study_row_and_seed(runs):
     assert config["scst"]["samples"] == 5  # which no file states
 
 
+def test_the_csv_log_has_the_same_metrics(runs, folder):
+    header = (folder / "both/planner/seed-3/scst/log/version_0/metrics.csv").read_text().split()[0]
+    assert {"train/reward", "val/CIDEr-D"} < set(header.split(",")) & set(runs["scst"].logged)
+
+
 def test_samples_come_with_their_plans(runs, dataset):
     for stage in ("joint", "completeness"):
         samples = runs[stage].table("samples")
