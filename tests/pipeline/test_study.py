@@ -5,7 +5,7 @@ import pytest
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.record import Record
 from captionplan.pipeline.recipe import STAGES
-from captionplan.pipeline.study.command import load_jobs
+from captionplan.pipeline.study.command import load_study
 from captionplan.pipeline.study.spec import SHIPPED
 from captionplan.pipeline.synth import synth
 from captionplan.reports.gather import gather
@@ -34,7 +34,7 @@ def study(cli, scenes, tmp_path):
 
 
 def records(tmp_path):
-    return {path.name: Record.load(path) for path in (tmp_path / "run" / "records").glob("*/*.json")}
+    return {path.name: Record.load(path) for path in (tmp_path / "run" / "records").glob("mine/*.json")}
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def shared(tmp_path_factory):
 
 @pytest.mark.parametrize("name", STUDIES)
 def test_every_shipped_study_runs_on_synthetic_scenes_and_is_reported(cli, scenes, dataset, shared, name):
-    stages = {stage for job in load_jobs(name, dataset) for stage in job.models[0].stages}
+    stages = {stage for job in load_study(name, dataset).jobs for stage in job.models[0].stages}
     quick = ["model.width=16", "logging.wandb=disabled", *(f"{s}.epochs=1" for s in STAGES if s in stages)]
     seeds = "0,1" if name == "ensemble" else "0"
     rows = [f"--row={n}" for n in range(2, 31, 5)] + ["--row=5"] if name == "less-data" else []
@@ -55,7 +55,7 @@ def test_every_shipped_study_runs_on_synthetic_scenes_and_is_reported(cli, scene
     result = cli("study", name, *options, *quick)
     assert result.status == 0, result.out
     found = gather([shared / "records" / name])
-    jobs = load_jobs(name, dataset, rows=[row[6:] for row in rows], seeds=seeds)
+    jobs = load_study(name, dataset, seeds=seeds).chosen([row[6:] for row in rows])
     assert len(found) == len(jobs)
     assert sum(len(table.rows) for table in tables_of(found)) == len({job.row for job in jobs})
     assert cli("report", shared / "records" / name, "--out", shared / "report").status == 0
@@ -64,13 +64,14 @@ def test_every_shipped_study_runs_on_synthetic_scenes_and_is_reported(cli, scene
 @pytest.mark.parametrize("name", STUDIES)
 @pytest.mark.parametrize("size", ["coco", "flickr8k"])
 def test_every_shipped_study_has_its_recipes_at_each_size(dataset, name, size):
-    workers = {job.models[0].recipe.data.workers for job in load_jobs(name, dataset, size=size)}
+    workers = {job.models[0].recipe.data.workers for job in load_study(name, dataset, size=size).jobs}
     assert workers == {4 if size == "coco" else 0}
 
 
 def test_the_ablation_has_the_papers_seven_rows(dataset):
     models = [
-        job.models[0].recipe.model for job in load_jobs("ablation", dataset, ["model.plan=prefix"], seeds="0")
+        job.models[0].recipe.model
+        for job in load_study("ablation", dataset, ["model.plan=prefix"], seeds="0").jobs
     ]
     rows = [(m["reconstruction"], m["plan"] == "full", m["position_encoding"]) for m in models]
     assert " ".join("".join(str(int(part)) for part in row) for row in rows) == "000 001 100 011 101 110 111"
@@ -78,8 +79,8 @@ def test_the_ablation_has_the_papers_seven_rows(dataset):
 
 def test_a_dry_run_says_what_is_left_and_writes_nothing(study, tmp_path):
     assert study(TWO_ROWS, "--dry-run").out.splitlines() == [
-        "  1  plain, seed 0  train captioner; evaluate",
-        "  2  slow, seed 0   train captioner; evaluate",
+        "  1  plain, seed 0  nic-tiny: train captioner; evaluate",
+        "  2  slow, seed 0   nic-tiny: train captioner; evaluate",
     ]
     assert not (tmp_path / "run").exists()
     study(TWO_ROWS, "--row", "2")
@@ -97,7 +98,7 @@ def test_nothing_is_trained_or_scored_twice(study, tmp_path):
     assert [line[:10] for line in result.err.splitlines() if ": training" in line] == ["scst: trai"]
     assert result.err.count("The record is in") == 2
     after = records(tmp_path)
-    assert before.items() < after.items()
+    assert before["plain.seed-0.json"].cost == after["plain.seed-0.json"].cost
     assert after["same.seed-0.json"].captions == after["plain.seed-0.json"].captions
     assert after["greedy.seed-0.json"].search["decoding"]["beam"] == 1  # and not the reused checkpoint's
 
@@ -122,8 +123,10 @@ def test_changed_settings_keep_the_old_work_unless_asked(study, tmp_path):
     study(TWO_ROWS)
     before, changed = records(tmp_path), TWO_ROWS.replace("0.001", "0.002")
     refused = study(changed)
-    assert (refused.status, records(tmp_path)) == (2, before)
+    assert (refused.status, list(records(tmp_path))) == (2, ["plain.seed-0.json"])
     assert "captioner.lr: 0.001 -> 0.002" in refused.out
+    assert "The record is in" not in study(TWO_ROWS).err
+    assert records(tmp_path) == before
     assert study(changed, "--overwrite").status == 0
     assert records(tmp_path)["slow.seed-0.json"].models[0]["recipe"]["captioner"]["lr"] == 0.002
 
@@ -169,6 +172,12 @@ def test_a_file_from_windows_is_the_same(study):
         ("  - {name: c, data: other}", [], "--other-data"),
         ("  - {name: c, evaluate: {oracle: plans}}", [], "row c: "),
         ("  - {name: c, evaluate: {plans: shuffled}}", [], "row c: "),
+        ("  - {name: c, recipe: hsplan-tiny, evaluate: {oracle: plans, plans: shuffled}}", [], "one of them"),
+        ("  - {name: c, recipe: hsplan-tiny, through: pointer}", [], "cannot write"),
+        ("  - {name: c, set: {captioner.freeze: [lsmt]}}", [], "lsmt"),
+        ("  - {name: c, evaluate: {phrases_from: plain}}", [], "not CompCap"),
+        ("sweep: {label: a, points: [{x: 1}]}", [], "nothing uses the sweep"),
+        ("sweep: {label: a, points: [1, 2]}", [], "Write it as [{x: 0.1}"),
         ("seeds: [1, 1]", [], "a seed twice"),
         ("", ["seed=1"], "--seeds"),
         ("", ["captioner.epoch=1"], "Did you mean captioner.epochs?"),
@@ -186,3 +195,28 @@ def test_the_manuals_study_is_valid(study):
     manual = (Path(__file__).parents[2] / "docs" / "studies.md").read_text()
     lines = study(manual.split("```yaml")[1].split("```")[0], "--dry-run").out.splitlines()
     assert (len(lines), lines[-1].split()[-3:]) == (10, ["reuse", "captioner;", "evaluate"])
+
+
+def test_a_report_shows_the_study_as_it_now_is(study, tmp_path):
+    study(TWO_ROWS)
+    (tmp_path / "run" / "records" / "mine" / "notes.json").write_text("{}")
+    edited = TWO_ROWS.replace("name: plain", "name: usual").replace(
+        "name: slow", "name: slow\n    reference: true"
+    )
+    assert study(edited, "--row", "usual", "--metrics", "cider").status == 0
+    (table,) = tables_of(gather([tmp_path / "run"]))
+    assert [(row.name, row.reference) for row in table.rows] == [("usual", False), ("slow", True)]
+    assert "BLEU-4" in table.rows[0].records[0].scores
+    study(edited, "--row", "1", "captioner.batch_size=20", "--overwrite")
+    (table,) = tables_of(gather([tmp_path / "run"]))
+    assert "Only 1 of the study's 2 rows for this table are here." in table.notes
+
+
+def test_rows_inherit_seeds_and_the_studys_search_and_a_number_is_a_place(dataset, tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        "recipe: nic-tiny\nevaluate: {set: {decoding.beam: 5}}\nrows:\n- {name: 2, seeds: [5, 6]}\n"
+        "- {name: 4, of: 2, evaluate: {set: {decoding.length_penalty: 1}}}"
+    )
+    jobs = load_study(str(tmp_path / "s.yaml"), dataset).chosen(["2"])
+    assert [(job.row, job.label) for job in jobs] == [("4", "seed 5"), ("4", "seed 6")]
+    assert jobs[0].search[-2:] == ["decoding.beam=5", "decoding.length_penalty=1"]

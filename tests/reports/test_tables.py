@@ -125,3 +125,25 @@ def test_a_bad_record_is_named_and_nothing_is_written(cli, tmp_path, spoil, mess
     result = cli("report", path, "--out", tmp_path / "out")
     assert (result.status, message in result.err, "0.json" in result.err) == (2, True, True)
     assert not (tmp_path / "out").exists()
+
+
+def test_with_no_true_difference_one_in_twenty_at_most_is_resolved():
+    rng = np.random.default_rng(2)
+    pairs = rng.normal(0, 2, (60, 2, 3, 1)) + rng.normal(0, 3, (60, 2, 3, 50))
+    assert sum(difference(*pair).resolved for pair in pairs) <= 5
+
+
+def test_an_oracle_is_never_the_reference_by_default():
+    (table,) = tables_of([record([9], None, oracle="plans"), record([1], None)])
+    assert [(row.label, row.reference) for row in table.rows] == [
+        ("nic after captioner with oracle plans", False),
+        ("nic after captioner", True),
+    ]
+
+
+def test_a_new_report_removes_the_last_ones_files_and_no_others(cli, tmp_path):
+    out = tmp_path / "out"
+    cli("report", saved(tmp_path / "a", record([1])), "--out", out)
+    (out / "tables" / "mine.tex").write_text("")
+    cli("report", saved(tmp_path / "b", record([1], split="val")), "--out", out)
+    assert {path.name for path in out.glob("tables/*.tex")} == {"mine.tex", "toy-val.tex"}

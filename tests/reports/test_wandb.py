@@ -110,11 +110,17 @@ def test_the_report_logs_its_tables_with_charts(runs, folder):
     assert [row[-1] for row in runs["report"].table("charts/both/CIDEr-D_table")["data"]] == scores
 
 
+def named_by(panel):
+    if hasattr(panel, "query"):
+        return [panel.query["summaryTable"]["tableKey"]]
+    return [panel.table_name] if hasattr(panel, "table_name") else [panel.x, *panel.y]
+
+
 def test_every_panel_names_what_is_really_logged(runs, folder):
     built = workspace("someone", "captionplan", tables_of(gather([folder])))
     built._to_model()  # what saving sends
     panels = [panel for section in built.sections for panel in section.panels]
-    named = [name for p in panels for name in ([p.table_name] if hasattr(p, "table_name") else [p.x, *p.y])]
+    named = [name for p in panels for name in (named_by(p))]
     assert len(panels) > 10
     assert set(named) <= {key for run in runs.values() for key in run.logged}
     assert all(group.name in runs["joint"].config for group in built.runset_settings.groupby[:2])

@@ -79,7 +79,7 @@ def scored(result: "Scored") -> None:
 
 
 def jobs(notes: Iterable[tuple["Job", str]]) -> None:
-    lines = [(job.placing.number, f"{job.row}, {job.seeds}", note) for job, note in notes]
+    lines = [(job.placing.number, f"{job.row}, {job.label}", note) for job, note in notes]
     width = max(len(name) for _, name, _ in lines)
     for number, name, note in lines:
         print(f"{number:>3}  {name:<{width}}  {note}", flush=True)

@@ -39,18 +39,19 @@ def study(
 ) -> None:
     """Train and evaluate every row of an experiment. Run it again to resume."""
     from captionplan.pipeline.devices import Devices
-    from captionplan.pipeline.study.command import load_datasets, load_jobs
+    from captionplan.pipeline.study.command import load_datasets, load_study
     from captionplan.pipeline.study.running import Runner
 
     devices, datasets = Devices.choose(gpus, cpus), load_datasets(data, other_data)
-    jobs = load_jobs(study, datasets["main"], overrides or [], row or [], size, recipe, seeds)
-    runner = Runner(run, datasets, split, metrics, devices, overwrite)
+    expanded = load_study(study, datasets["main"], overrides or [], size, recipe, seeds)
+    jobs = expanded.chosen(row or [])
+    runner = Runner(expanded.jobs, run, datasets, split, metrics, devices, overwrite)
     runner.check(jobs)
     show.jobs(runner.forecast(jobs))
     if dry_run:
         return
     outcomes = list(runner.run(jobs))
-    show.outcomes(outcomes, split, runner.path(jobs[0]).parent)
+    show.outcomes(outcomes, split, runner.folder)
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         raise Exit(2 if all(isinstance(error, InputError) for error in errors) else 1)
 

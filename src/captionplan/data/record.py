@@ -61,7 +61,8 @@ class Placing:
     title: str
     row: str
     number: int  # the row's, from 1
-    key: str = ""  # a fingerprint of the models, the data and the evaluation
+    rows: int = 0  # in its table, when that is whole
+    key: str = ""  # a fingerprint of the training, the data and the evaluation, whatever the seed
     about: str = ""
     table: str = ""  # for a study that has several
     reference: bool = False  # whether its table's other rows are compared with it
@@ -69,6 +70,10 @@ class Placing:
     x: float | None = None  # for a point of a curve
     x_label: str = ""
     quoted: list[Quoted] = field(default_factory=list)
+
+
+def at_point(row: str, x: float | None) -> str:
+    return row if x is None else f"{row} at {x:g}"
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,12 @@ from captionplan.pipeline import provenance
 from captionplan.pipeline.captioning import Captioned
 from captionplan.pipeline.composing import Composed
 from captionplan.pipeline.devices import Devices
-from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
+from captionplan.pipeline.networks import AS_TRAINED, Search, Trained, oracle_name
 from captionplan.pipeline.outputs import check_results_out
 from captionplan.pipeline.recipe import SEARCH_SECTIONS
 from captionplan.pipeline.record_names import record_name
 from captionplan.pipeline.run_folder import CAPTIONS, records_folder
-from captionplan.pipeline.split_captions import Results, caption_split, check_oracle, images_without_trees
+from captionplan.pipeline.split_captions import Results, caption_split, images_without_trees
 from captionplan.progress import say
 
 
@@ -54,14 +54,11 @@ def evaluate(
     dataset, models = Dataset.load(data), [Trained.load(run, stage, search) for run in runs]
     first, images = models[0], dataset.split(split)
     writes = bool(first.checkpoint.stage != "pointer" or out or oracle or models[1:])
+    for model in models:
+        search.check(model.recipe, model.path, oracle, len(models) > 1)
+    oracle = oracle and oracle_name(oracle, first.recipe, first.path)
     _check(models, dataset, writes)
     dataset = first.checkpoint.view(dataset)
-    for model in models:
-        oracle = oracle and check_oracle(oracle, model.recipe, model.path)
-    if oracle == "order" and search.best > 1:
-        raise InputError("`--oracle order` gives one caption an image. Leave out --best.")
-    if oracle and (search.plans or search.phrases_from):
-        raise InputError("An oracle leaves no place for --plans or --phrases-from. Give one of them.")
     reads_trees = bool(oracle and first.composes)
     without_oracle = images_without_trees(dataset, split) if reads_trees else 0
 
@@ -127,8 +124,6 @@ def _check(models: Sequence[Trained], dataset: Dataset, writes: bool) -> None:
         model.checkpoint.view(dataset)
         if writes:
             model.check_writes()
-        if model.composes and models[1:]:
-            raise InputError(f"{model.path} is CompCap, which has no ensemble. Evaluate it alone.")
         if not model.checkpoint.labels_alike(first.checkpoint):
             raise InputError(
                 f"{first.path} and {model.path} label regions with different taggers. "

@@ -43,11 +43,20 @@ class Search:
     plans: str | None = None  # one of STAND_IN_PLANS, for the pointer's
     phrases_from: Path | None = None  # another run, whose classifier gives CompCap its phrases
 
-    def check(self, recipe: Recipe, model: object) -> None:
+    def check(self, recipe: Recipe, model: object, oracle: str | None = None, ensemble: bool = False) -> None:
+        """`model` names the recipe's model in a message."""
         if self.plans not in (None, *STAND_IN_PLANS):
             raise InputError(f"There are no {self.plans!r} plans. Choose from {', '.join(STAND_IN_PLANS)}.")
         if self.plans and not recipe.plans:
             raise InputError(f"{model} does not plan, so it cannot follow {self.plans} plans.")
+        if self.phrases_from and not recipe.composes:
+            raise InputError(f"{model} is not CompCap, so it cannot take another run's phrases.")
+        if ensemble and recipe.composes:
+            raise InputError(f"{model} is CompCap, which has no ensemble. Evaluate it alone.")
+        if oracle and oracle_name(oracle, recipe, model) == "order" and self.best > 1:
+            raise InputError("`--oracle order` gives one caption an image. Leave out --best.")
+        if oracle and (self.plans or self.phrases_from):
+            raise InputError("An oracle leaves no place for --plans or --phrases-from. Give one of them.")
 
     def applied_to(self, stored: dict[str, Any]) -> Recipe:
         recipe = stored_recipe(stored, self.overrides)
@@ -56,6 +65,19 @@ class Search:
 
 
 AS_TRAINED = Search()
+UNFINISHED = ("pointer", "phrases", "connector")  # the stages after which a model cannot write
+
+
+def oracle_name(oracle: str, recipe: Recipe, model: object) -> str:
+    offered = ["phrases", "order"] if recipe.composes else ["plans"] if recipe.plans else []
+    if not offered:
+        raise InputError(f"{model} does not plan, so it cannot follow oracle plans.")
+    for name in offered:
+        if oracle.lower().rstrip("s") == name.rstrip("s"):
+            return name
+    raise InputError(
+        f"This model has no oracle {oracle!r}. Use `--oracle {'` or `--oracle '.join(offered)}`."
+    )
 
 
 @dataclass(frozen=True)
@@ -82,9 +104,8 @@ class Trained:
         network = build_network(recipe, checkpoint.kind, len(checkpoint.vocabulary), checkpoint.inventory)
         network.load_state_dict(checkpoint.weights)
         lender = cls.load(search.phrases_from) if search.phrases_from else None
-        search.check(recipe, path)
-        if lender and not (recipe.composes and "phrases" in lender.checkpoint.trained_stages):
-            raise InputError("--phrases-from is for CompCap, and names a run that has a `phrases` stage.")
+        if lender and "phrases" not in lender.checkpoint.trained_stages:
+            raise InputError(f"{lender.path} has no `phrases` stage to lend.")
         if lender and lender.checkpoint.reads != checkpoint.reads:
             raise InputError(f"{path} and {lender.path} read different kinds of features.")
         # The weights go on requiring gradients, since autocast keeps its bf16 copies only of those that do.
@@ -111,7 +132,7 @@ class Trained:
     def writes(self) -> bool:
         if self.composes:
             return self.checkpoint.trained_stages >= set(COMPCAP_STAGES)
-        return self.checkpoint.stage not in ("pointer", "phrases")
+        return self.checkpoint.stage not in UNFINISHED
 
     def check_writes(self) -> None:
         missing = [stage for stage in COMPCAP_STAGES if stage not in self.checkpoint.trained_stages]

@@ -1,9 +1,9 @@
 """`report`: records to a page, and to files for each table."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from captionplan.data.storage import written_whole
+from captionplan.data.storage import read_json, write_json, written_whole
 from captionplan.errors import InputError, some
 from captionplan.pipeline.outputs import check_free
 from captionplan.pipeline.wandb_runs import LoggingSettings, check_login, wandb_run
@@ -14,7 +14,7 @@ from captionplan.reports.gather import gather
 from captionplan.reports.page import page
 from captionplan.reports.tables import Table, tables_of
 
-PAGE = "report.html"
+PAGE, LISTING = "report.html", ".files.json"
 
 
 def report(
@@ -39,12 +39,22 @@ def report(
         f"tables/{t.name}.{suffix}": write(t).encode() for t in tables for suffix, write in FORMATS.items()
     }
     files |= {f"figures/{name}.svg": svg for name, svg in figures.items()}
+    _remove_last_report(out, files)
     for name, content in (files | {PAGE: page(tables, figures).encode()}).items():
         with written_whole(out / name) as temporary:
             temporary.write_bytes(content)
     if logging:
         _to_wandb(tables, out, logging, entity)
     return out / PAGE
+
+
+def _remove_last_report(out: Path, files: Collection[str]) -> None:
+    """Or a paper would go on including a table that is no longer made."""
+    listed = set(read_json(out / LISTING)) if (out / LISTING).is_file() else set()
+    for path in [*out.glob("tables/*"), *out.glob("figures/*")]:
+        if path.relative_to(out).as_posix() in listed.difference(files):
+            path.unlink()
+    write_json(out / LISTING, list(files))
 
 
 def _to_wandb(tables: Sequence[Table], out: Path, settings: LoggingSettings, entity: str | None) -> None:

@@ -14,25 +14,11 @@ from captionplan.errors import InputError
 from captionplan.pipeline.captioning import Captioned, write_captions
 from captionplan.pipeline.composing import Composed, Composing
 from captionplan.pipeline.networks import Trained
-from captionplan.pipeline.recipe import Recipe
 from captionplan.pipeline.steering import Steering
 from captionplan.progress import track
 from captionplan.ranks import Ranks
 
 Results = Sequence[Sequence[Captioned | Composed]]  # each image's, best first
-
-
-def check_oracle(oracle: str, recipe: Recipe, model: object) -> str:
-    """The oracle's proper name."""
-    offered = ["phrases", "order"] if recipe.composes else ["plans"] if recipe.plans else []
-    if not offered:
-        raise InputError(f"{model} does not plan, so it cannot follow oracle plans.")
-    for name in offered:
-        if oracle.lower().rstrip("s") == name.rstrip("s"):
-            return name
-    raise InputError(
-        f"This model has no oracle {oracle!r}. Use `--oracle {'` or `--oracle '.join(offered)}`."
-    )
 
 
 def images_without_trees(dataset: Dataset, split: str) -> int:

@@ -1,4 +1,4 @@
-"""A paired bootstrap of the difference between two rows (Koehn 2004), over images and over seeds."""
+"""A paired bootstrap of the difference between two rows (Koehn 2004), widened by their seeds' spread."""
 
 from dataclasses import dataclass
 
@@ -19,12 +19,16 @@ class Difference:
 
 
 def difference(ours: np.ndarray, theirs: np.ndarray, same_models: bool = False) -> Difference:
-    """Each is [seeds, images], and both get the same draw of images. With `same_models`, of seeds too."""
-    rng, images = np.random.default_rng(0), ours.shape[1]
-    both, drawn = np.concatenate([ours, theirs]), np.empty(RESAMPLES)
-    for i in range(RESAMPLES):
-        means = both @ np.bincount(rng.integers(images, size=images), minlength=images) / images
-        first, second = (rng.integers(len(rows), size=len(rows)) for rows in (ours, theirs))
-        drawn[i] = means[first].mean() - means[len(ours) + (first if same_models else second)].mean()
+    """Each is [seeds, images]. With `same_models`, their seeds are paired too."""
+    rng, gaps = np.random.default_rng(0), ours.mean(axis=0) - theirs.mean(axis=0)
+    drawn = np.array([gaps[rng.integers(len(gaps), size=len(gaps))].mean() for _ in range(RESAMPLES)])
+    # Resampling so few seeds would understate their spread, so that part is drawn from Welch's t.
+    samples = [
+        rows.mean(axis=1) for rows in ([ours - theirs] if same_models else [ours, theirs]) if len(rows) > 1
+    ]
+    variances = [sample.var(ddof=1) / len(sample) for sample in samples]
+    if (variance := sum(variances)) > 1e-12:
+        freedom = variance**2 / sum(v**2 / (len(s) - 1) for v, s in zip(variances, samples, strict=True))
+        drawn += variance**0.5 * rng.standard_t(freedom, RESAMPLES)
     low, high = np.quantile(drawn, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-    return Difference(float(ours.mean() - theirs.mean()), float(low), float(high))
+    return Difference(float(gaps.mean()), float(low), float(high))

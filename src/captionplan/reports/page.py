@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from captionplan.data.record import at_point
 from captionplan.reports.tables import Table
 
 SAMPLES = 3
@@ -26,6 +27,6 @@ def _samples(table: Table) -> dict[str, list[tuple[str, str]]]:
     found: dict[str, list[tuple[str, str]]] = {}
     for row in table.rows:
         for entry in row.records[0].captions[:SAMPLES]:
-            label = row.label if row.x is None else f"{row.label} at {row.x:g}"
+            label = at_point(row.label, row.x)
             found.setdefault(str(entry.get("image_id")), []).append((label, entry.get("caption", "")))
     return found

@@ -14,7 +14,6 @@ from captionplan.reports.intervals import Difference, difference
 from captionplan.settings import flatten
 
 COMPARED = "CIDEr-D"
-DIFFERENCES_IN_A_NAME = 3
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def rows_of(records: Sequence[Record], reference: str | None = None) -> list[Row
     rows = _told_apart([Row(_name(next(iter(own.values()))), list(own.values())) for own in groups.values()])
     named = [row for row in rows if reference and row.name.casefold() == reference.casefold()]
     marked = [row for row in rows if row.records[0].placing and row.records[0].placing.reference]
-    name = (named or marked or rows)[0].name
+    name = (named or marked or [row for row in rows if not row.records[0].oracle] or rows)[0].name
     anchors = {row.x: row for row in rows if row.name == name}
     if len(anchors) == len(rows):  # one curve, whose points are compared with its last
         anchors = dict.fromkeys(anchors, rows[-1])
@@ -105,23 +104,29 @@ def _settings(record: Record) -> dict[str, Any]:
 def _name(record: Record) -> str:
     if record.placing:
         return record.placing.row
-    return " + ".join(f"{model['recipe']['model']['name']} after {model['stage']}" for model in record.models)
+    names = [f"{model['recipe']['model']['name']} after {model['stage']}" for model in record.models]
+    return " + ".join(names) + (f" with oracle {record.oracle}" if record.oracle else "")
 
 
 def _told_apart(rows: list[Row]) -> list[Row]:
-    """Rows of one name get the settings in which they differ."""
+    """Rows of one name get the fewest settings that tell them apart."""
     namesakes: dict[tuple[str, float | None], list[int]] = defaultdict(list)
     for i, row in enumerate(rows):
         namesakes[row.name, row.x].append(i)
     named = rows.copy()
     for group in (group for group in namesakes.values() if len(group) > 1):
         settings = [_settings(rows[i].records[0]) for i in group]
-        keys = [k for k in sorted(set().union(*settings)) if len({str(own.get(k)) for own in settings}) > 1]
+        keys: list[str] = []
+        while _kinds(settings, keys) < _kinds(settings, every := sorted(set().union(*settings))):
+            keys.append(max(every, key=lambda key: _kinds(settings, [*keys, key])))
         for i, own in zip(group, settings, strict=True):
-            words = [f"{key}={own[key]}" for key in keys[:DIFFERENCES_IN_A_NAME] if key in own]
-            words += [fingerprint(own)[:4]] * (len(keys) > DIFFERENCES_IN_A_NAME)
+            words = [f"{key}={own[key]}" for key in keys if key in own]
             named[i] = replace(rows[i], name=", ".join([rows[i].name, *words]))
     return named
+
+
+def _kinds(settings: list[dict[str, Any]], keys: list[str]) -> int:
+    return len({tuple(str(own.get(key)) for key in keys) for own in settings})
 
 
 def _compared(row: Row, anchor: Row | None) -> Row:

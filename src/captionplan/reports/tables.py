@@ -90,18 +90,20 @@ def _measured(rows: list[Row]) -> Table:
             columns.append(_differences(rows))
             notes.append(
                 f"The difference in {COMPARED} has a {LEVEL:.0%} paired bootstrap interval over images"
-                f"{' and seeds' * seeded}, and {UNRESOLVED} marks one that is not resolved."
+                f"{', widened for the seeds' * seeded}, and {UNRESOLVED} marks one that is not resolved."
             )
         columns.append(_plain("parameters (M)", [row.millions_of_parameters for row in rows], ".1f"))
         columns.append(_plain("training (min)", [row.device_minutes for row in rows], ".1f"))
         devices = sorted({cost["device"] for row in rows for cost in row.costs})
         notes.append(f"Training is in device-minutes for one seed, on: {'; '.join(devices)}.")
+    if len(rows) < placing.rows:
+        notes.append(f"Only {len(rows)} of the study's {placing.rows} rows for this table are here.")
     if any(row.records[0].oracle for row in rows):
         notes.append("Oracle rows read the references, and are upper bounds.")
     dataset = f"{first.dataset['name']} ({first.dataset['fingerprint'][:6]})"
     split = f"{'made-up ' * first.made_up_split}{first.split} split"
     return Table(
-        name=slug(f"{placing.study} {placing.table}".strip()),
+        name=slug(" ".join(filter(None, [placing.study, placing.table, first.split.replace("test", "")]))),
         title=", ".join(filter(None, [placing.title, placing.table])),
         setting=f"{dataset}, {split}, {first.images} images",
         columns=columns,
@@ -183,6 +185,6 @@ def _uniquely_named(tables: list[Table]) -> Iterator[Table]:
         name = table.name
         if uses[name] > 1 and table.rows:
             first = table.rows[0].records[0]
-            name = slug(f"{name} {first.dataset['name']} {first.split}")
+            name = slug(f"{name} {first.dataset['name']}")
         taken[name] += 1
         yield replace(table, name=name if taken[name] == 1 else f"{name}_{taken[name]}")

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from captionplan.data.dataset import Dataset
+from captionplan.errors import InputError
 from captionplan.ingest.synthetic import KIND
-from captionplan.pipeline.study.jobs import Expansion, Job
+from captionplan.pipeline.study.jobs import Expansion
 from captionplan.pipeline.study.spec import Which, read_study
 from captionplan.progress import say
 
@@ -15,19 +16,20 @@ def load_datasets(data: Path, other: Path | None) -> dict[Which, Dataset]:
     return {which: Dataset.load(folder) for which, folder in folders.items() if folder}
 
 
-def load_jobs(
+def load_study(
     name: str,
     dataset: Dataset,
     overrides: Sequence[str] = (),
-    rows: Sequence[str] = (),
     size: str | None = None,
     recipe: str | None = None,
     seeds: str | None = None,
-) -> list[Job]:
+) -> Expansion:
     if size is None and dataset.features.kind.source == KIND.source:
         say("The scenes are synthetic, so $size is tiny.")
         size = "tiny"
     if recipe and Path(recipe).is_file():  # a study's own recipes are looked for beside it
         recipe = str(Path(recipe).resolve())
     path, study = read_study(name, size=size, recipe=recipe, seeds=seeds)
-    return Expansion(path, study, overrides).chosen(rows)
+    if recipe and all(row.recipe or row.of for row in study.rows):
+        raise InputError(f"Each row of {path} names its own recipe. Choose among those with --size.")
+    return Expansion(path, study, overrides)

@@ -6,13 +6,13 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from captionplan.data.record import Placing
+from captionplan.data.record import Placing, at_point
 from captionplan.data.storage import slug
 from captionplan.errors import InputError
-from captionplan.pipeline.networks import Search
+from captionplan.pipeline.networks import UNFINISHED, Search
 from captionplan.pipeline.recipe import SEARCH_SECTIONS, Recipe, load_recipe, stored_recipe
-from captionplan.pipeline.split_captions import check_oracle
 from captionplan.pipeline.study.spec import Evaluation, Row, Study, Which
+from captionplan.progress import say
 from captionplan.settings import flatten
 
 Point = Mapping[str, int | float]
@@ -20,13 +20,19 @@ Point = Mapping[str, int | float]
 
 @dataclass(frozen=True)
 class Training:
-    folder: Path  # inside the study's
+    row: str  # whose run it is
+    recipe_name: str
     recipe: Recipe
     data: Which
     stages: list[str]
 
+    @property
+    def folder(self) -> Path:
+        """Inside the study's."""
+        return Path(slug(self.row), f"seed-{self.recipe.seed}")
+
     def seeded(self, seed: int) -> "Training":
-        return replace(self, folder=self.folder / f"seed-{seed}", recipe=replace(self.recipe, seed=seed))
+        return replace(self, recipe=replace(self.recipe, seed=seed))
 
 
 @dataclass(frozen=True)
@@ -34,15 +40,19 @@ class Job:
     """What leaves one record."""
 
     placing: Placing
-    seeds: str
-    models: list[Training]  # several are an ensemble
+    ensemble: bool
+    models: list[Training]
     lender: Training | None  # of a phrase classifier
     evaluation: Evaluation
     search: list[str]  # the row's own, since a stage that is reused carries another row's
 
     @property
     def row(self) -> str:
-        return _at(self.placing.row, self.placing.x)
+        return at_point(self.placing.row, self.placing.x)
+
+    @property
+    def label(self) -> str:
+        return "ensemble" if self.ensemble else f"seed {self.models[0].recipe.seed}"
 
     @property
     def data(self) -> Which:
@@ -54,11 +64,7 @@ class Job:
 
     @property
     def file(self) -> str:
-        return f"{slug(self.row)}.{slug(self.seeds)}.json"
-
-
-def _at(name: str, x: float | None) -> str:
-    return name if x is None else f"{name} at {x:g}"
+        return f"{slug(self.row)}.{slug(self.label)}.json"
 
 
 class Expansion:
@@ -69,22 +75,32 @@ class Expansion:
         self.name = slug(path.stem)
         self.shared = [*_assignments(study.set), *overrides]
         self._unused = dict.fromkeys(self.shared)
-        points: Sequence[Point] = study.sweep.points if study.sweep else [{}]
+        self.points: Sequence[Point] = study.sweep.points if study.sweep else [{}]
         self.jobs: list[Job] = []
-        for number, (row, point) in enumerate(((row, point) for row in study.rows for point in points), 1):
+        for number, (row, point) in enumerate(
+            ((row, point) for row in study.rows for point in self.points), 1
+        ):
             try:
                 self.jobs += self._jobs(row, point, number)
             except InputError as error:
                 raise InputError(f"{path}, row {row.name}: {error}") from error
-        if self._unused:  # no row's model has the key, and loading says which is nearest
-            self._load(study.rows[0], points[0], list(self._unused))
+        for change in self._unused:
+            self._load(
+                study.rows[0], self.points[0], [change]
+            )  # says which key is nearest, if no row's model has it
+            say(f"{change} changes nothing, since each row sets that key itself.")
 
     def chosen(self, rows: Sequence[str]) -> list[Job]:
         """The jobs of rows that are given by name or by number, or all of them."""
         picked: list[Job] = []
         for wanted in (row.strip().casefold() for row in rows):
-            found = [job for job in self.jobs if wanted in (job.row.casefold(), job.placing.row.casefold())]
-            if not (found := found or [job for job in self.jobs if wanted == str(job.placing.number)]):
+            if wanted.isdecimal():
+                found = [job for job in self.jobs if int(wanted) == job.placing.number]
+            else:
+                found = [
+                    job for job in self.jobs if wanted in (job.row.casefold(), job.placing.row.casefold())
+                ]
+            if not found:
                 last = self.jobs[-1].placing.number
                 raise InputError(
                     f"{self.path} has no row {wanted}. Give 1 to {last}, or one of: {'; '.join(self.rows)}."
@@ -96,19 +112,22 @@ class Expansion:
         study, training = self.study, self._training(row, point)
         own = {key: getattr(row.evaluate, key) for key in row.evaluate.model_fields_set}
         evaluation = study.evaluate.model_copy(update=own)
-        lender = self._training(self.rows[name], point) if (name := row.evaluate.phrases_from) else None
-        plain = training.recipe.plain()
+        lender = self._training(self.rows[name], point) if (name := evaluation.phrases_from) else None
+        recipe, plain = training.recipe, training.recipe.plain()
         search = _assignments({key: plain[key] for key in (*SEARCH_SECTIONS, "precision") if key in plain})
-        search += self._filled(_assignments(evaluation.set), point)
+        search += self._filled(_assignments(study.evaluate.set) + _assignments(row.evaluate.set), point)
         stored_recipe(plain, search)
-        Search(plans=evaluation.plans).check(training.recipe, "Its model")
-        if evaluation.oracle:
-            check_oracle(evaluation.oracle, training.recipe, "Its model")
+        Search(
+            best=evaluation.best, plans=evaluation.plans, phrases_from=lender.folder if lender else None
+        ).check(recipe, "Its model", evaluation.oracle, row.ensemble)
+        if training.stages[-1] in UNFINISHED:
+            raise InputError(f"A model cannot write after {training.stages[-1]}. Go `through` a later stage.")
         placing = Placing(
             study=self.name,
             title=study.title or self.path.stem,
             row=row.name,
             number=number,
+            rows=sum(other.table == row.table for other in study.rows) * len(self.points),
             about=study.about,
             table=row.table,
             reference=row.reference,
@@ -117,13 +136,13 @@ class Expansion:
             x_label=study.sweep.label if study.sweep else "",
             quoted=study.quoted,
         )
-        seeds = row.seeds or study.seeds
-        if row.ensemble and len(seeds) == 1:
-            raise InputError("An ensemble needs two seeds or more.")
+        seeds = self._seeds(row)
         for group in [seeds] if row.ensemble else [[seed] for seed in seeds]:
-            label = "ensemble" if row.ensemble else f"seed {group[0]}"
             models = list(map(training.seeded, group))
-            yield Job(placing, label, models, lender and lender.seeded(group[0]), evaluation, search)
+            yield Job(placing, row.ensemble, models, lender and lender.seeded(group[0]), evaluation, search)
+
+    def _seeds(self, row: Row) -> list[int]:
+        return row.seeds or (self._seeds(self.rows[row.of]) if row.of else self.study.seeds)
 
     def _training(self, row: Row, point: Point) -> Training:
         if row.of is not None:
@@ -137,21 +156,28 @@ class Expansion:
         changes = [*fitting, *own]
         if any(change.startswith("seed=") for change in changes):
             raise InputError("A study sets the seed itself. Use `seeds`, or --seeds.")
+        fixed = {change.partition("=")[0] for change in own}
         for change in fitting:
-            self._unused.pop(change, None)
+            if change.partition("=")[0] not in fixed:
+                self._unused.pop(change, None)
         recipe = self._load(row, point, changes)
         swept = any(
             set(Template(text).get_identifiers()) & set(point) for text in [row.recipe or "", *changes]
         )
-        name = _at(row.name, point["x"] if swept else None)
+        name = at_point(row.name, point["x"] if swept else None)
         recipe = replace(recipe, logging=replace(recipe.logging, study=self.name, row=name))
+        (source,) = self._filled([row.recipe or str(self.study.recipe)], point)
         return Training(
-            Path(slug(name)), recipe, row.data, recipe.stages_through(row.through or self.study.through)
+            name,
+            Path(source).name,
+            recipe,
+            row.data,
+            recipe.stages_through(row.through or self.study.through),
         )
 
     def _load(self, row: Row, point: Point, changes: list[str]) -> Recipe:
         name, *changes = self._filled([row.recipe or str(self.study.recipe), *changes], point)
-        return load_recipe(name, changes, self.path.parent, "its changes")
+        return load_recipe(name, changes, self.path.parent, f"{self.path.name} or the command line")
 
     def _filled(self, texts: list[str], point: Point) -> list[str]:
         return [Template(text).safe_substitute(point, size=self.study.size) for text in texts]

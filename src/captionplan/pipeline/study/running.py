@@ -2,20 +2,25 @@
 
 import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from captionplan.data.dataset import Dataset
-from captionplan.data.record import Record
+from captionplan.data.inventory import Inventory
+from captionplan.data.record import Placing, Record
 from captionplan.data.storage import fingerprint
 from captionplan.errors import InputError
 from captionplan.metrics.scoring import choose_metrics
+from captionplan.pipeline import provenance
+from captionplan.pipeline.chain import Link
 from captionplan.pipeline.devices import Devices
 from captionplan.pipeline.evaluate import check_split, evaluate
-from captionplan.pipeline.networks import Search
-from captionplan.pipeline.run_folder import RECORDS
+from captionplan.pipeline.networks import Search, build_network
+from captionplan.pipeline.preflight import choose_stages
 from captionplan.pipeline.study.jobs import Job, Training
+from captionplan.pipeline.study.shelf import Shelf
 from captionplan.pipeline.study.spec import Which
 from captionplan.pipeline.study.training import Run
 from captionplan.progress import say
@@ -30,12 +35,23 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Runner:
+    everything: Sequence[Job]  # the study's, of which a command may choose some
     root: Path
     datasets: dict[Which, Dataset]
     split: str
     metrics: str | None
     devices: Devices
     overwrite: bool = False
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        return Shelf(self.root)
+
+    @property
+    def folder(self) -> Path:
+        """Of this study's records."""
+        study = self.everything[0].placing.study
+        return self.shelf.folder / (study if self.split == "test" else f"{study}.{self.split}")
 
     def check(self, jobs: Sequence[Job]) -> None:
         check_split(self.split)
@@ -44,68 +60,67 @@ class Runner:
             raise InputError(f"{self.root} is a file. Give --run a folder.")
         if self.devices.nodes > 1:
             raise InputError("A study runs on one node. Give each node its own --row.")
-        for job in jobs:
-            if {job.data, *(training.data for training in job.trainings)} - set(self.datasets):
-                raise InputError(f"The row {job.row} needs a second dataset. Give it with --other-data.")
+        for job in {job.row: job for job in jobs}.values():
+            try:
+                self._check(job)
+            except InputError as error:
+                raise InputError(f"The row {job.row}: {error}") from error
+
+    def _check(self, job: Job) -> None:
+        if not self._has_data(job):
+            raise InputError("It needs a second dataset. Give that with --other-data.")
+        if job.ensemble and len(job.models) == 1:
+            raise InputError("An ensemble needs two seeds or more.")
+        training = job.models[0]
+        dataset, stand_in = self.datasets[training.data], Inventory([()], [()], 0)
+        network = build_network(training.recipe, dataset.features.kind, len(dataset.vocabulary), stand_in)
+        choose_stages(training.recipe, network, training.stages[-1], None)
 
     def forecast(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str]]:
         """What is left to do for each job, if those before it succeed."""
-        coming: set[str] = set()
+        coming, commit = set[str](), provenance.commit()
         for job in jobs:
             try:
-                yield job, self._left(job, coming)
+                if (record := self._made(job)) and not self._lacking(record):
+                    yield job, "done" if record.commit == commit else "done, at another commit"
+                else:
+                    yield job, self._work(job, coming)
             except InputError as error:
                 yield job, f"will fail: {error}"
 
-    def _left(self, job: Job, coming: set[str]) -> str:
-        if self._key(job) in self._made:
-            return "done"
+    def _work(self, job: Job, coming: set[str]) -> str:
         steps: dict[str, list[str]] = {"reuse": [], "resume": [], "train": []}
         for run in (self._run(job, training) for training in job.trainings):
             for link in run.links:
-                found, id_ = link.folder.settings(), link.reference["id"]
-                if found not in (None, link.settings) and not self.overwrite:
-                    raise InputError(f"{link.folder.path} has other settings, which --overwrite discards.")
-                verb = (
-                    "reuse"
-                    if id_ in coming or run.twin(link)
-                    else "resume"
-                    if found == link.settings
-                    else "train"
-                )
-                steps[verb].append(link.folder.name)
-                coming.add(id_)
+                steps[self._verb(run, link, coming)].append(link.folder.name)
+                coming.add(link.reference["id"])
         work = [f"{verb} {', '.join(dict.fromkeys(stages))}" for verb, stages in steps.items() if stages]
-        return "; ".join([*work, "evaluate"])
+        return f"{job.models[0].recipe_name}: {'; '.join([*work, 'evaluate'])}"
+
+    def _verb(self, run: Run, link: Link, coming: set[str]) -> str:
+        found = link.folder.settings()
+        if found not in (None, link.settings) and not self.overwrite:
+            raise InputError(f"{link.folder.path} has other settings, which --overwrite discards.")
+        if link.reference["id"] in coming or run.twin(link):
+            return "reuse"
+        return "resume" if found == link.settings else "train"
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
+        self.shelf.tidy(self.folder, self._placing_now)
         for job in jobs:
             try:
-                yield Outcome(job, self._record(job))
+                record = self._made(job)
+                if record is None or self._lacking(record):
+                    record = self._evaluate(job, record)
+                self.shelf.put(replace(record, placing=self._placing(job)), self.folder / job.file)
+                yield Outcome(job, record)
             except Exception as error:
                 reason = error if isinstance(error, InputError) else traceback.format_exc()
-                say(f"{job.row}, {job.seeds}: failed. {reason}")
+                say(f"{job.row}, {job.label}: failed. {reason}")
                 yield Outcome(job, error=error)
 
-    def path(self, job: Job) -> Path:
-        folder = job.placing.study if self.split == "test" else f"{job.placing.study}.{self.split}"
-        return self.root / RECORDS / folder / job.file
-
-    def _record(self, job: Job) -> Record:
-        key = self._key(job)
-        if key in self._made:  # perhaps for another study, and then the split is not scored twice
-            record = Record.load(self._made[key])
-        else:
-            say(f"\nRow {job.placing.number}: {job.row}, {job.seeds}")
-            record = self._evaluate(job)
-        record = replace(record, placing=replace(job.placing, key=key))
-        record.save(path := self.path(job))
-        for replaced in [old for old, known in self._made.items() if known == path]:
-            del self._made[replaced]
-        self._made[key] = path
-        return record
-
-    def _evaluate(self, job: Job) -> Record:
+    def _evaluate(self, job: Job, earlier: Record | None) -> Record:
+        say(f"\nRow {job.placing.number}: {job.row}, {job.label}")
         checkpoints = []
         for run in (self._run(job, training) for training in job.trainings):
             run.finish(self.devices, self.overwrite)
@@ -116,32 +131,39 @@ class Runner:
             self.datasets[job.data].folder,
             self.split,
             search=Search(None, options.best, job.search, options.plans, lender),
-            metrics=self.metrics,
+            metrics=",".join([*choose_metrics(self.metrics), *(earlier.scores if earlier else [])]),
             oracle=options.oracle,
             devices=Devices(self.devices.accelerator),
         )
 
+    def _made(self, job: Job) -> Record | None:
+        return self.shelf.find(self._placing(job).key, [model.recipe.seed for model in job.models])
+
+    def _lacking(self, record: Record) -> bool:
+        return not set(choose_metrics(self.metrics)) <= set(choose_metrics(",".join(record.scores)))
+
+    def _has_data(self, job: Job) -> bool:
+        return {job.data, *(training.data for training in job.trainings)} <= set(self.datasets)
+
     def _run(self, job: Job, training: Training) -> Run:
         return Run(training, self.datasets[training.data], self.root, job.placing.study)
 
-    def _key(self, job: Job) -> str:
-        models = [self._run(job, training).links[-1].reference for training in job.trainings]
+    def _placing(self, job: Job) -> Placing:
+        trainings = [job.models[0], job.lender] if job.lender else job.models[:1]
+        models = [self._run(job, training.seeded(0)).links[-1].reference for training in trainings]
         dataset, options = self.datasets[job.data], job.evaluation
-        data = [
-            dataset.fingerprint,
-            self.split,
-            options.oracle and dataset.parses and dataset.parses.fingerprint,
-        ]
+        trees = options.oracle and dataset.parses and dataset.parses.fingerprint
         search = dict(change.split("=", 1) for change in job.search)
-        how = [search, options.oracle, options.plans, options.best, sorted(choose_metrics(self.metrics))]
-        return fingerprint([models, data, how])
+        how = [search, options.oracle, options.plans, options.best]
+        return replace(job.placing, key=fingerprint([models, dataset.fingerprint, self.split, trees, how]))
 
-    @cached_property
-    def _made(self) -> dict[str, Path]:
-        """The evaluations that any study here has made whole."""
-        made = {}
-        for path in sorted((self.root / RECORDS).glob("*/*.json")):
-            record = Record.load(path)
-            if record.placing and not record.unavailable:
-                made[record.placing.key] = path
-        return made
+    def _placing_now(self, record: Record) -> Placing | None:
+        """None if the study no longer has the record's row, or has changed it."""
+        then = record.placing
+        assert then is not None
+        for job in self.everything:
+            if (job.placing.row, job.placing.x, job.ensemble) == (then.row, then.x, len(record.models) > 1):
+                with suppress(InputError):
+                    now = self._placing(job) if self._has_data(job) else then
+                    return now if now.key == then.key else None
+        return None

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
+from string import Template
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -24,6 +25,7 @@ def _listed(value: object) -> object:
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Seeds = Annotated[list[Seed], BeforeValidator(_listed), Field(min_length=1, max_length=MAX_SEEDS)]
+_FORMS = {"seeds": "[0, 1, 2]", "points": "[{x: 0.1}, {x: 0.5}]", "set": "{model.width: 256}"}
 Which = Literal["main", "other"]  # --data or --other-data
 
 
@@ -38,7 +40,7 @@ class _Section(BaseModel):
         for key in content:
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1, cutoff=0)[0]
-                hint = " Recipe keys go under `set`." if "." in str(key) else ""
+                hint = " Recipe keys go under `set`." * ("." in str(key) or key == "overrides")
                 raise ValueError(f"there is no key {key}. Did you mean {nearest}?{hint}")
         return {key: value for key, value in content.items() if value is not None}
 
@@ -99,6 +101,7 @@ def read_study(name: str, **options: object) -> tuple[Path, Study]:
         fault = error.errors()[0]
         place = " > ".join(str(step + 1) if isinstance(step, int) else step for step in fault["loc"])
         reason = fault["msg"].removeprefix("Value error, ")
+        reason += "".join(f". Write it as {form}" for key, form in _FORMS.items() if key in fault["loc"])
         raise InputError(f"{path}: {place}{': ' * bool(place)}{reason}") from error
     if fault_found := next(_faults(study), None):
         raise InputError(f"{path}: {fault_found}")
@@ -117,7 +120,9 @@ def _faults(study: Study) -> Iterator[str]:
             yield f"{row.name} shares the run of {row.of}, so it cannot have its own `{min(own)}`."
         if row.of is None and not (row.recipe or study.recipe):
             yield f"{row.name} has no recipe. Give it one, or give the study one."
-        if (lender := row.evaluate.phrases_from) is not None and lender not in earlier:
+        if (
+            lender := row.evaluate.phrases_from or study.evaluate.phrases_from
+        ) is not None and lender not in earlier:
             yield f"{row.name} takes its phrases from {lender}, and no row above it has that name."
         if len(set(seeds)) < len(seeds):
             yield f"{row.name} has a seed twice."
@@ -127,6 +132,9 @@ def _faults(study: Study) -> Iterator[str]:
     xs = [point.get("x") for point in study.sweep.points] if study.sweep else []
     if None in xs or len(set(xs)) < len(xs):
         yield "each of the sweep's points needs an `x` of its own."
+    said = study.model_dump_json(include={"recipe", "set", "evaluate", "rows"})
+    if study.sweep and not set(Template(said).get_identifiers()) & set(study.sweep.points[0]):
+        yield "nothing uses the sweep. Write $x where its value goes, as in `set: {captioner.lr: $x}`."
     for table in study.quoted:
         for name, values in table.rows.items():
             if len(values) != len(table.columns):
