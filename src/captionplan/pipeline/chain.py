@@ -57,7 +57,8 @@ def make_way(links: Sequence[Link], overwrite: bool) -> None:
             kept = [other for other in folders[:position] if other.finished]
             reuse = f" with --init {kept[-1].path}" if kept else ""
             way_out = f"Use another --run{reuse}, or add --overwrite to discard {names}."
-            raise InputError(f"{_difference(folder, wanted.get(folder))}\n{way_out}")
+            odd = folder if in_the_way[0] in wanted else in_the_way[0]
+            raise InputError(f"{_difference(odd, wanted.get(odd))}\n{way_out}")
         for other in reversed(in_the_way):
             other.discard()
         return
