@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -74,21 +75,19 @@ class Expansion:
         self.path, self.study, self.rows = path, study, {row.name: row for row in study.rows}
         self.name = slug(path.stem)
         self.shared = [*_assignments(study.set), *overrides]
-        self._unused = dict.fromkeys(self.shared)
         self.points: Sequence[Point] = study.sweep.points if study.sweep else [{}]
+        self._fitted, self._applied = set[str](), set[str]()  # of the shared changes
         self.jobs: list[Job] = []
-        for number, (row, point) in enumerate(
-            ((row, point) for row in study.rows for point in self.points), 1
-        ):
+        for number, (row, point) in enumerate(product(study.rows, self.points), 1):
             try:
                 self.jobs += self._jobs(row, point, number)
             except InputError as error:
                 raise InputError(f"{path}, row {row.name}: {error}") from error
-        for change in self._unused:
-            self._load(
-                study.rows[0], self.points[0], [change]
-            )  # says which key is nearest, if no row's model has it
-            say(f"{change} changes nothing, since each row sets that key itself.")
+        for change in self.shared:
+            if change not in self._fitted:  # loading it says which key is nearest
+                self._load(study.rows[0], self.points[0], [change])
+            elif change not in self._applied:
+                say(f"{change} changes nothing, since each row sets that key itself.")
 
     def chosen(self, rows: Sequence[str]) -> list[Job]:
         """The jobs of rows that are given by name or by number, or all of them."""
@@ -117,9 +116,9 @@ class Expansion:
         search = _assignments({key: plain[key] for key in (*SEARCH_SECTIONS, "precision") if key in plain})
         search += self._filled(_assignments(study.evaluate.set) + _assignments(row.evaluate.set), point)
         stored_recipe(plain, search)
-        Search(
-            best=evaluation.best, plans=evaluation.plans, phrases_from=lender.folder if lender else None
-        ).check(recipe, "Its model", evaluation.oracle, row.ensemble)
+        lent = lender.folder if lender else None
+        asked = Search(best=evaluation.best, plans=evaluation.plans, phrases_from=lent)
+        asked.check(recipe, "Its model", evaluation.oracle, row.ensemble)
         if training.stages[-1] in UNFINISHED:
             raise InputError(f"A model cannot write after {training.stages[-1]}. Go `through` a later stage.")
         placing = Placing(
@@ -152,14 +151,12 @@ class Expansion:
             )
         own = _assignments(row.set)
         keys = flatten(self._load(row, point, own).plain())
-        fitting = [change for change in self.shared if change.partition("=")[0] in keys]
+        fitting = [change for change in self.shared if _key(change) in keys]
         changes = [*fitting, *own]
-        if any(change.startswith("seed=") for change in changes):
+        if "seed" in map(_key, changes):
             raise InputError("A study sets the seed itself. Use `seeds`, or --seeds.")
-        fixed = {change.partition("=")[0] for change in own}
-        for change in fitting:
-            if change.partition("=")[0] not in fixed:
-                self._unused.pop(change, None)
+        self._fitted.update(fitting)
+        self._applied.update(change for change in fitting if _key(change) not in map(_key, own))
         recipe = self._load(row, point, changes)
         swept = any(
             set(Template(text).get_identifiers()) & set(point) for text in [row.recipe or "", *changes]
@@ -167,13 +164,8 @@ class Expansion:
         name = at_point(row.name, point["x"] if swept else None)
         recipe = replace(recipe, logging=replace(recipe.logging, study=self.name, row=name))
         (source,) = self._filled([row.recipe or str(self.study.recipe)], point)
-        return Training(
-            name,
-            Path(source).name,
-            recipe,
-            row.data,
-            recipe.stages_through(row.through or self.study.through),
-        )
+        stages = recipe.stages_through(row.through or self.study.through)
+        return Training(name, Path(source).name, recipe, row.data, stages)
 
     def _load(self, row: Row, point: Point, changes: list[str]) -> Recipe:
         name, *changes = self._filled([row.recipe or str(self.study.recipe), *changes], point)
@@ -181,6 +173,10 @@ class Expansion:
 
     def _filled(self, texts: list[str], point: Point) -> list[str]:
         return [Template(text).safe_substitute(point, size=self.study.size) for text in texts]
+
+
+def _key(change: str) -> str:
+    return change.partition("=")[0]
 
 
 def _assignments(settings: Mapping[str, Any]) -> list[str]:
