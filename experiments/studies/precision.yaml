@@ -1,5 +1,5 @@
 title: What bf16 costs
-about: The default is bf16 only where the hardware has it. Each record's `cost` says what was used.
+about: The default is bf16 only where the hardware has it.
 recipe: hsplan-$size
 through: joint
 seeds: [0, 1, 2]

@@ -78,7 +78,7 @@ def _measured(rows: list[Row]) -> Table:
     if placing.x is not None:
         columns.append(_plain(placing.x_label, [row.x for row in rows], "g"))
     if seeded := any(len(row.records) > 1 for row in rows):
-        columns.append(_plain("seeds", [len(row.records) for row in rows], "d"))
+        columns.append(_plain("seeds", [sum(len(r.models) for r in row.records) for row in rows], "d"))
     measures = list(_diversity(rows) if placing.show == "diversity" else _scores(rows))
     columns += [column for column in measures if any(column.shown)]
     notes = [
