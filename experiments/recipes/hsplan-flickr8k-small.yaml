@@ -14,3 +14,4 @@ captioner:
 joint:
   epochs: 3
   lr: 2.0e-3
+  fronted: 0.0

@@ -37,6 +37,7 @@ joint:
   weight_decay: 0.1
   label_smoothing: 0.05
   predicted_plans: 0.75
+  fronted: 0.6
 scst:
   epochs: 6
   batch_size: 20

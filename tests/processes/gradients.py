@@ -16,7 +16,9 @@ from tests.samples import quick_compcap, quick_recipe
 
 STILL = ["model.dropout=0", "model.feature_dropout=0"]
 RECIPES = {
-    "hsplan": quick_recipe(*STILL, "joint.predicted_plans=0.5", *(f"{s}.lr=0" for s in CAPTIONER_STAGES)),
+    "hsplan": quick_recipe(
+        *STILL, "joint.predicted_plans=0.5", "joint.fronted=0.5", *(f"{s}.lr=0" for s in CAPTIONER_STAGES)
+    ),
     "compcap": quick_compcap(*STILL, *(f"{s}.lr=0" for s in COMPCAP_STAGES)),
 }
 
