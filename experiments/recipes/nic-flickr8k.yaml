@@ -8,7 +8,7 @@ model:
 captioner:
   epochs: 12
   batch_size: 20
-  lr: 1.0e-3
+  lr: 2.0e-3
   warmup_steps: 200
   schedule: cosine
   weight_decay: 0.1
