@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from captionplan.cli.app import main
 from captionplan.data.dataset import Dataset
 from captionplan.pipeline.synth import synth
 from captionplan.pipeline.train import train
-from tests.samples import quick_recipe
+from tests.samples import quick_compcap, quick_recipe
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -40,6 +41,39 @@ def finished_run(scenes, tmp_path_factory):
     run = tmp_path_factory.mktemp("runs") / "run"
     train(quick_recipe(), scenes, run)
     return run
+
+
+@pytest.fixture(scope="session")
+def compcap_run(scenes, tmp_path_factory):
+    run = tmp_path_factory.mktemp("compcap") / "run"
+    train(quick_compcap(), scenes, run)
+    return run
+
+
+@pytest.fixture(scope="session")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a file with no network. The test fails if the page asks for another, or its script does."""
+    page, faults = browser.new_context(offline=True).new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
+
+    def go(path):
+        page.goto(path.as_uri())
+        return page
+
+    yield go
+    page.context.close()
+    assert not faults
 
 
 @pytest.fixture(scope="session")

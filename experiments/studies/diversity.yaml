@@ -1,7 +1,7 @@
 title: How varied the captions are
 about: >-
-  CompCap's Table 2. The image distance is between an image's five best captions, from a beam of five, and the other
-  measures are of the best one.
+  CompCap's Table 2. Each image has up to five captions, from a beam of five or from five plans. The image distance is
+  between them, the best CIDEr-D lets the references choose among them, and the other measures are of the first.
 show: diversity
 through: captioner
 evaluate: {best: 5}
@@ -11,7 +11,10 @@ rows:
   - {name: Up-Down, recipe: updown-$size}
   - {name: LSTM-A5, recipe: lstm-a5-$size}
   - {name: CompCap, recipe: compcap-$size, through: completeness}
-  - {name: HS-PLAN, recipe: hsplan-$size, through: joint}
+  - {name: HS-PLAN from one beam, recipe: hsplan-$size, through: joint, evaluate: {plans: single}}
+  - {name: HS-PLAN from several plans, of: HS-PLAN from one beam}
+  - {name: HS-PLAN with SCST from one beam, of: HS-PLAN from one beam, through: scst, evaluate: {plans: single}}
+  - {name: HS-PLAN with SCST from several plans, of: HS-PLAN from one beam, through: scst}
 quoted:
   - source: Dai, Fidler and Lin 2018, Table 2, on COCO
     columns: [novel %, unique %, vocabulary usage %, dataset distance, image distance]

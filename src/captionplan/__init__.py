@@ -1,6 +1,28 @@
 """Image captioners that plan before they write.
 
-The `captionplan` command is the public interface. Modules under this package are internal.
+    >>> model = captionplan.load()
+    >>> model.caption("photo.jpg", plan=["grass", "dog"])
+
+These names and the `captionplan` command are the public interface. Modules under this package are internal.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from captionplan.errors import InputError
+
 __version__ = "0.1.0"
+__all__ = ["InputError", "Model", "Result", "load", "score"]
+
+if TYPE_CHECKING:
+    from captionplan.api import Model, Result, load, score
+else:
+
+    def __getattr__(name: str) -> object:
+        """torch is imported on first use, so that `captionplan --help` stays quick."""
+        if name not in __all__:
+            raise AttributeError(f"module 'captionplan' has no attribute {name!r}")
+        return getattr(import_module("captionplan.api"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

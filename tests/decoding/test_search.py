@@ -1,3 +1,4 @@
+import re
 from itertools import product
 
 import pytest
@@ -7,6 +8,7 @@ from captionplan.data.batch import Captions, Regions
 from captionplan.data.vocabulary import BOS, EOS, PAD, UNK
 from captionplan.decoding.beam import BeamSettings, beam_search, best_captions
 from captionplan.decoding.ensemble import Ensemble
+from captionplan.decoding.in_order import InOrder, Slot
 from captionplan.decoding.sampling import sample
 from captionplan.decoding.stepper import STEPS_A_LOOK
 from captionplan.stages.scst import sample_log_probs
@@ -63,6 +65,27 @@ def test_batch_companions_do_not_change_a_search(seed):
     model, settings = talker(seed), BeamSettings(3, 0.5)
     alone = [trimmed(beam_search(start(model, [image]), settings, 8))[0] for image in images()]
     assert trimmed(beam_search(start(model), settings, 8)) == alone
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_search_for_words_in_order_equals_brute_force(seed):
+    """Each rule is beside the pattern of the captions that keep it."""
+    rules = [
+        ([Slot([4])], r".*4"),
+        ([Slot([4], banned=[5]), Slot([5])], r"6*4.*5"),
+        ([Slot([5]), Slot([6], at_once=True)], r"[46]*56"),
+        ([Slot([4, 6]), Slot([4, 6]), Slot([5])], r".*[46].*[46].*5"),
+        ([Slot([6]), Slot([6]), Slot([6]), Slot([6])], r"6666"),
+        ([], r""),
+    ]
+    model, candidates = talker(seed), every_caption(4)
+    model.writer.output.bias[UNK] = -100
+    scores = sample_log_probs(model, model.encode(regions()), candidates.expand(6, -1, -1))
+    texts = ["".join(map(str, caption)) for caption in candidates.tolist()]
+    kept = torch.tensor([[bool(re.match(pattern, text)) for text in texts] for _, pattern in rules])
+    wanted = InOrder([slots for slots, _ in rules], 7, torch.device("cpu"))
+    found = best_captions(start(model), BeamSettings(40), 4, 1, wanted)[:, 0]
+    assert torch.equal(found, candidates[scores.masked_fill(~kept, -torch.inf).argmax(dim=1)])
 
 
 def test_cached_decoding_equals_teacher_forcing():

@@ -153,3 +153,20 @@ def test_the_order_without_a_plan_says_nothing_about_confidence():
 def test_features_without_labels_are_refused_with_the_remedy():
     with pytest.raises(InputError, match=r"model\.reconstruction=false model\.plan=none"):
         HSPlan(HSPlanConfig(), Sizes(8, 8, 0, 10))
+
+
+@pytest.mark.parametrize("form", ["prefix", "full"])
+def test_the_pointers_likeliest_plans_are_those_of_brute_force(form, monkeypatch):
+    """With four regions and three steps searched, a plan that runs out of steps has one way to go on."""
+    model, batch = network(plan=form), regions([reordered(image, [0, 1, 2, 3]) for image in images(2)])
+    monkeypatch.setattr("captionplan.models.hsplan.pointer.STEPS_SEARCHED", 4 if form == "prefix" else 3)
+    every = [plan for n in ([1, 2, 3, 4] if form == "prefix" else [3]) for plan in permutations(range(4), n)]
+    found = model.likeliest_plans(batch, 80)
+    for image in range(2):
+        plans = Plans.of([np.array(plan) for plan in every], torch.full((len(every),), image))
+        scores = model.pointer.log_likelihood(model.reconstruction(batch), batch, plans)
+        scores -= scores.logsumexp(0) if form == "prefix" else 0  # the search leaves out the empty plan
+        steps = torch.tensor([min(len(plan) + 1, 4) for plan in every])
+        best = plans.regions[(scores / steps).argsort(descending=True)]
+        assert torch.equal(found[image, :5], best[:5])
+        assert (found[image, len(every) :] == -1).all()

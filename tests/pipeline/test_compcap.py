@@ -16,11 +16,9 @@ from captionplan.pipeline.train import train
 from tests.samples import quick_compcap
 
 
-@pytest.fixture(scope="module")
-def run(scenes, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("compcap") / "run"
-    train(quick_compcap(), scenes, folder)
-    return folder
+@pytest.fixture
+def run(compcap_run):
+    return compcap_run
 
 
 @pytest.fixture

@@ -64,16 +64,30 @@ def test_different_evaluations_keep_their_own_records(finished_run, scenes, tmp_
 
 
 def test_several_captions_an_image_add_the_distance_within_it(finished_run, scenes):
-    one, three = (evaluate([finished_run], scenes, search=Search(best=n)) for n in (1, 3))
+    one, three = (evaluate([finished_run], scenes, search=Search(best=n, plans="single")) for n in (1, 3))
     assert [entry["caption"] for entry in one.captions] == [entry["caption"] for entry in three.captions]
     assert all(len({entry["caption"], *entry["others"]}) == 3 for entry in three.captions)
-    assert three.diversity == one.diversity | {"image_distance": three.diversity["image_distance"]}
+    assert three.diversity.items() > one.diversity.items()
+    assert (three.diversity["captions_an_image"], three.diversity["image_distance"] >= 1) == (3, True)
+    assert three.diversity["oracle_best_cider"] >= three.scores["CIDEr-D"] - 0.01
 
 
 def test_a_checkpoint_stands_alone_and_holds_only_plain_values(finished_run, scenes, tmp_path):
     copy = shutil.copy(finished_run / "scst" / "model.ckpt", tmp_path / "mine.ckpt")
     assert torch.load(copy, weights_only=True)["format"] == "captionplan-checkpoint"
     assert evaluate([copy], scenes).captions == evaluate([finished_run], scenes).captions
+
+
+def test_a_small_checkpoint_has_a_byte_a_weight_and_loads_within_rounding(finished_run, tmp_path):
+    whole = Checkpoint.load(finished_run / "scst" / "model.ckpt")
+    whole.save(tmp_path / "small.ckpt", small=True)
+    stored, small = (
+        torch.load(tmp_path / "small.ckpt", weights_only=True),
+        Checkpoint.load(tmp_path / "small.ckpt"),
+    )
+    assert {weight.dtype for weight in stored["weights"].values() if weight.ndim == 2} == {torch.int8}
+    for name, weight in whole.weights.items():
+        torch.testing.assert_close(small.weights[name], weight, atol=weight.abs().max() / 250, rtol=0)
 
 
 def test_stand_in_plans_are_as_long_as_the_pointers_and_in_their_own_order(finished_run, scenes, dataset):

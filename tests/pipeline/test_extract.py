@@ -83,6 +83,15 @@ def test_from_photos_to_captions(photos, tiny_detector, finished_run, tmp_path, 
     assert fresh == stored | {"image": "photos/4.png"}
     assert {step["label"] for step in fresh["plan"]} <= {"dog", "cat", "ball"}
 
+    monkeypatch.setattr("captionplan.pipeline.caption.PRESENT", 0)
+    (asked,) = json.loads(cli("caption", "photos/4.png", "--run", "run", "--plan", "owl", "--json").out)
+    assert ([step["label"] for step in asked["plan"]], "owl" in asked["caption"].split()) == (["owl"], True)
+    monkeypatch.setattr("captionplan.pipeline.caption.PRESENT", 1.1)
+    absent = cli("caption", "photos/4.png", "--run", "run", "--plan", "owl")
+    assert (absent.status, absent.out) == (2, "")
+    assert "No 'owl' was found in photos/4.png." in absent.err
+    assert all(f"{step['label']} #{step['region']}" in absent.err for step in fresh["plan"])
+
     refused = cli("evaluate", finished_run, "--data", "data")
     assert refused.status == 2
     assert "from synth (width 64" in refused.err

@@ -2,7 +2,6 @@
 
 import csv
 import html
-import os
 import re
 import shutil
 import subprocess
@@ -54,22 +53,10 @@ def test_the_page_needs_no_other_file(out):
     assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"#toy", "data:"}
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_in_a_browser(out, tmp_path):
-    flags = (
-        "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
-    )
-    command = [
-        "chromium",
-        *flags.split(),
-        *["--no-sandbox"] * (os.geteuid() == 0),
-        f"--user-data-dir={tmp_path}",
-    ]
-    shown = subprocess.run(
-        [*command, "--dump-dom", (out / "report.html").as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
-    assert "<title>captionplan report</title>" in shown
-    assert [html.unescape(cell) for cell in re.findall(r'<th scope="row">([^<]*)<', shown)] == NAMES
+def test_in_a_browser(out, visit):
+    page = visit(out / "report.html")
+    assert page.title() == "captionplan report"
+    assert page.locator("tbody th").all_text_contents() == NAMES
 
 
 def test_latexs_special_characters_are_escaped(out):

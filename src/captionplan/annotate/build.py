@@ -2,12 +2,12 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from captionplan.annotate.coverage import measure_coverage
-from captionplan.annotate.lexicon import Lexicon, Relation
+from captionplan.annotate.lexicon import Lexicon
 from captionplan.annotate.mining import mine
 from captionplan.annotate.oracle import Step, oracle_plans
 from captionplan.annotate.tag_labels import Wanted
@@ -17,7 +17,7 @@ from captionplan.data.features import FeatureFile
 from captionplan.data.parses import Parses
 from captionplan.data.ragged import Ragged
 from captionplan.data.tokenizer import tokenize
-from captionplan.data.vocabulary import SPECIALS, Vocabulary
+from captionplan.data.vocabulary import SPECIALS, Relation, Vocabulary
 from captionplan.errors import InputError
 from captionplan.progress import track
 
@@ -34,7 +34,7 @@ def write_dataset(
     features: FeatureFile,
     images: list[CaptionedImage],
     min_count: int,
-    synonyms: Iterable[Relation] = (),
+    synonyms: Sequence[Relation] = (),
     source: TreeSource | None = None,
     tags: Wanted | None = None,
     made_up: Sequence[str] = (),
@@ -68,6 +68,7 @@ def write_dataset(
         coverage=coverage if features.kind.labelled else None,
         parses=parses,
         made_up=list(made_up),
+        synonyms=list(synonyms),
     ).save(trees)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import simplemma
 
 from captionplan.data.tokenizer import tokenize
+from captionplan.data.vocabulary import Relation
 from captionplan.errors import InputError
 
 SYNONYMS = Path(__file__).with_name("synonyms.txt")
@@ -22,12 +23,6 @@ _ONLY_PLURAL = frozenset({"shorts", "glasses", "pants", "woods", "trunks", "step
 _IRREGULAR = {"children": "child", "feet": "foot", "geese": "goose", "leaves": "leaf", "mice": "mouse"}
 
 Name = tuple[str, ...]
-
-
-class Relation(NamedTuple):
-    head: str
-    same: bool  # otherwise `others` are kinds of `head`
-    others: list[str]
 
 
 class Mention(NamedTuple):
@@ -84,7 +79,17 @@ class Lexicon:
 
     def akin(self, word: str, other: str) -> bool:
         """Whether two nouns are the same, or synonyms, or one is a kind of the other."""
-        return (singular(other),) in self._kin({(singular(word),)})
+        return (singular(other),) in self.kin([word])
+
+    def kin(self, words: Sequence[str]) -> set[Name]:
+        """The names, in the singular, that can mean the thing that `words` name."""
+        return self._kin({tuple(map(singular, words))})
+
+    def first_mention(self, name: Sequence[str], words: Sequence[str]) -> range | None:
+        """Where `words` first have `name`, or a synonym, or a broader or narrower name."""
+        kin, lemmas = self.kin(name), tuple(map(singular, words))
+        spans = (range(start, end) for start in range(len(words)) for end in range(len(words), start, -1))
+        return next((span for span in spans if lemmas[span.start : span.stop] in kin), None)
 
     def _kin(self, names: set[Name]) -> set[Name]:
         """Straight up and straight down, but never up and then down: a man is not a woman."""

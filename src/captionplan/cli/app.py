@@ -6,6 +6,7 @@ import sys
 
 from typer import Typer
 
+from captionplan.cli import caption_commands as captions
 from captionplan.cli import data_commands as data
 from captionplan.cli import model_commands as models
 from captionplan.cli import study_commands as studies
@@ -20,8 +21,9 @@ app = Typer(
 )
 
 for command in (
-    models.demo, data.synth, data.extract, data.import_, data.prepare, data.inspect,
-    models.train, models.evaluate, models.score, models.caption, studies.study, studies.report,
+    captions.caption, captions.gallery, models.demo, data.synth, data.extract, data.import_, data.prepare,
+    data.inspect, models.train, models.evaluate, models.score, studies.study, studies.report, captions.judge,
+    captions.tally,
 ):  # fmt: skip
     app.command(command.__name__.rstrip("_"))(command)
 

@@ -1,4 +1,4 @@
-"""The commands that train, run and score models."""
+"""The commands that train and score models."""
 
 from pathlib import Path
 from typing import Annotated
@@ -20,8 +20,8 @@ from captionplan.cli.options import (
     Overrides,
     Overwrite,
     Split,
+    Unconstrained,
 )
-from captionplan.errors import InputError
 
 
 def demo(out: OutFolder = Path("captionplan-demo"), overwrite: Overwrite = False) -> None:
@@ -68,12 +68,17 @@ def evaluate(
     beam: Annotated[int | None, Option(min=1, max=100, help="By default the recipe's.")] = None,
     metrics: Metrics = None,
     oracle: Annotated[
-        str | None, Option(metavar="WHAT", help="HS-PLAN's `plans`, or CompCap's `phrases` or `order`.")
+        str | None,
+        Option(
+            metavar="WHAT",
+            help="HS-PLAN's `plans`, `typed` or `reversed`, or CompCap's `phrases` or `order`.",
+        ),
     ] = None,
     plans: Annotated[
         str | None,
-        Option(metavar="HOW", help="HS-PLAN: `confidence` or `shuffled`, in place of the pointer's."),
+        Option(metavar="HOW", help="HS-PLAN: `confidence` or `shuffled` ones, or a `single` one for --best."),
     ] = None,
+    unconstrained: Unconstrained = False,
     phrases_from: Annotated[
         Path | None, Option(metavar="RUN", help="CompCap: take the noun phrases from this run's classifier.")
     ] = None,
@@ -90,10 +95,8 @@ def evaluate(
     from captionplan.pipeline.evaluate import evaluate
     from captionplan.pipeline.networks import Search
 
-    search, devices = (
-        Search(beam, best, changes or (), plans, phrases_from),
-        Devices.choose(gpus, cpus, nodes),
-    )
+    search = Search(beam, best, changes or (), plans, phrases_from, unconstrained)
+    devices = Devices.choose(gpus, cpus, nodes)
     record = evaluate(runs, data, split, stage, search, metrics, oracle, out, devices)
     if as_json:
         show.as_json(record.summary())
@@ -111,41 +114,3 @@ def score(
     from captionplan.pipeline.score import score
 
     (show.as_json if as_json else show.scored)(score(references, results, metrics))
-
-
-def caption(
-    run: Annotated[Path, Option("--run", metavar="RUN", help="A run folder or a checkpoint.")],
-    photos: Annotated[
-        list[Path] | None, Argument(metavar="[PHOTO]...", help="Photos, or folders of them.")
-    ] = None,
-    data: Annotated[Path | None, Option(metavar="DIR", help="The dataset that holds --image.")] = None,
-    image: Annotated[list[str] | None, Option(metavar="ID", help="A stored image. May be repeated.")] = None,
-    best: Best = 1,
-    phrase: Annotated[
-        list[str] | None, Option(metavar="TEXT", help="CompCap: a phrase to use. May be repeated.")
-    ] = None,
-    ban: Annotated[
-        list[str] | None, Option(metavar="WORDS", help="CompCap: no phrase with these words.")
-    ] = None,
-    weight: Annotated[
-        list[str] | None, Option(metavar="WORDS=X", help="CompCap: scale such phrases' probability.")
-    ] = None,
-    changes: Changes = None,
-    as_json: AsJson = False,
-) -> None:
-    """Caption photos or stored images, and show their plans or trees."""
-    if bool(photos) == bool(data) or bool(data) != bool(image):
-        raise InputError("Give either photos, or both --data and --image.")
-    from captionplan.pipeline.caption import caption_photos, caption_stored
-    from captionplan.pipeline.networks import Search
-    from captionplan.pipeline.steering import Steering
-
-    search, steering = (
-        Search(None, best, changes or ()),
-        Steering.parse(phrase or [], ban or [], weight or []),
-    )
-    if data and image:
-        results = caption_stored(run, data, image, search, steering)
-    else:
-        results = caption_photos(run, photos or [], search, steering)
-    (show.as_json if as_json else show.captions)(results)

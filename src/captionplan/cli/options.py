@@ -33,3 +33,6 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already 
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Recipe changes.")]
 Discard = Annotated[bool, Option("--overwrite", help="Discard stages whose settings differ.")]
 Split = Annotated[str, Option(help="train, val or test.")]
+Unconstrained = Annotated[
+    bool, Option("--unconstrained", help="Leave it to the network alone to follow a typed plan.")
+]

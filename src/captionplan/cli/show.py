@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from captionplan.data.record import Record
-    from captionplan.pipeline.captioning import Captioned
+    from captionplan.pipeline.captioning import Captioned, PlannedRegion
     from captionplan.pipeline.composing import Composed
     from captionplan.pipeline.score import Scored
     from captionplan.pipeline.study.jobs import Job
     from captionplan.pipeline.study.running import Outcome
+    from captionplan.pipeline.tally import Tally
 
 SAMPLES = 4
 PLAN_STEPS = 8  # a `full` plan lists every region
@@ -47,18 +48,24 @@ def record(record: "Record") -> None:
         print("Transfer: the model was trained on another dataset.")
     if record.seen_images:
         print(f"Not held out: the model was trained on {record.seen_images} of these images.")
-    if record.oracle:
+    if record.obedience:
+        way = "in reverse" if record.oracle == "reversed" else "in its order"
+        print(f"Oracle: each plan is two things from a reference, {way}.")
+    elif record.oracle:
         given = "phrases and their order" if record.oracle == "order" else record.oracle
         print(f"Oracle: the {given} come from the references, so these scores are an upper bound.")
-    if plans := record.search.get("plans"):
+    if (plans := record.search.get("plans")) not in (None, "single"):
         print(f"The plans are not the pointer's, but {plans} ones.")
     if record.phrases_from:
         print(f"The noun phrases are from a classifier trained on {record.phrases_from['dataset']['name']}.")
     if record.images_without_oracle:
-        print(f"{record.images_without_oracle} of the images have no tree, and got no oracle.")
+        lack = "no such reference" if record.obedience else "no tree"
+        print(f"{record.images_without_oracle} of the images have {lack}, and got no oracle.")
     _scores(record)
     if record.bad_endings is not None:
         print(f"  {'bad endings':<12}{record.bad_endings:7.1%}")
+    for name, share in (record.obedience or {}).items():
+        print(f"  {name.replace('_', ' '):<12}{share:7.1%}")
     if record.scorer:
         print(f"Scorer: {record.scorer}")
     if record.diversity:
@@ -112,7 +119,8 @@ def _scores(result: "Record | Scored") -> None:
 
 
 def _diversity(name: str, value: float) -> str:
-    return f"{name.replace('_', ' ')} {value:{'.2f' if name.endswith('distance') else '.1%'}}"
+    form = ".1%" if name in ("novel", "unique", "vocabulary_usage") else ".2f"
+    return f"{name.replace('_', ' ').replace('cider', 'CIDEr-D')} {value:{form}}"
 
 
 def samples(record: "Record") -> None:
@@ -125,16 +133,31 @@ def samples(record: "Record") -> None:
     print()
 
 
-def captions(results: Iterable["Captioned | Composed"]) -> None:
+def captions(results: Sequence["Captioned | Composed"], regions: Sequence["PlannedRegion"] = ()) -> None:
+    """One image's."""
     from captionplan.pipeline.composing import Composed
 
+    print(results[0].image)
+    for region in regions:
+        print(f"  {f'#{region.region}':>4} {region.label:<20} {_inline(region.box or '')}".rstrip())
     for result in results:
         if isinstance(result, Composed):
             pool = ", ".join(f"{phrase.text} {phrase.probability:.2f}" for phrase in result.phrases)
-            print(f"{result.image}\n  phrases: {pool}\n  caption: {result.caption}")
+            print(f"  phrases: {pool}\n  caption: {result.caption}")
             print("  tree:    " + "\n           ".join(_tree_lines(result.tree)))
         else:
-            _caption(result.image, result.caption, [region.label for region in result.plan])
+            _planned(result.caption, [f"{step.label} #{step.region}" for step in result.plan])
+
+
+def tally(result: "Tally") -> None:
+    print(f"{result.runs[0]} against {result.runs[1]}, on {result.images} images")
+    print(f"Judged by {', '.join(result.judges)}")
+    print(f"  {'':<14}{'answers':>8}{'win':>8}{'lose':>8}{'tie':>8}{'kappa':>8}{'p':>10}")
+    for name, found in result.criteria.items():
+        kappa = "" if found.kappa is None else f"{found.kappa:.2f}"
+        shares = "".join(f"{share:8.1%}" for share in (found.win, found.lose, found.tie))
+        print(f"  {name:<14}{found.answers:8}{shares}{kappa:>8}{found.p:10.2g}")
+    print("kappa is Fleiss's agreement between judges, and p is from a two-sided sign test over images.")
 
 
 def _tree_lines(node: Mapping[str, Any]) -> Iterator[str]:
@@ -152,8 +175,13 @@ def _tree_lines(node: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _caption(image: object, caption: str, plan: Sequence[str]) -> None:
+    print(image)
+    _planned(caption, plan)
+
+
+def _planned(caption: str, plan: Sequence[str]) -> None:
     steps = [*plan[:PLAN_STEPS], "..."] if len(plan) > PLAN_STEPS else plan
-    print(f"{image}\n  plan:    {' > '.join(steps) or '(none)'}\n  caption: {caption}")
+    print(f"  plan:    {' > '.join(steps) or '(none)'}\n  caption: {caption}")
 
 
 def _inline(value: object) -> str:

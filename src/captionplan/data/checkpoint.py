@@ -1,7 +1,7 @@
 """A trained model, with all it needs to caption without its dataset. See docs/formats.md."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from captionplan.data.storage import Format
 from captionplan.data.tagger import Tagger
 from captionplan.data.tags import RetaggedFeatures
 from captionplan.data.tensor_files import load_tensors, save_tensors
-from captionplan.data.vocabulary import Vocabulary
+from captionplan.data.vocabulary import Relation, Vocabulary
 from captionplan.errors import InputError, some
 
 FORMAT = Format("checkpoint", 1)
@@ -39,9 +39,22 @@ class Checkpoint:
     validation: dict[str, float]  # the metrics of these weights, and their epoch
     cost: list[dict[str, Any]]  # one entry for this stage and for each before it
     tagger: Tagger | None = None  # which gave `kind` its labels
+    synonyms: list[Relation] = field(default_factory=list)  # its dataset's, for typed plans
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, small: bool = False) -> None:
+        """`small` rounds each matrix to a byte a weight, with a scale for each of its rows."""
+        scales = {
+            name: matrix.abs().amax(dim=1, keepdim=True).clamp(min=1e-12) / 127
+            for name, matrix in self.weights.items()
+            if small and matrix.ndim == 2 and matrix.is_floating_point()
+        }
+        rounded = {
+            name: (self.weights[name] / scale).round().to(torch.int8) for name, scale in scales.items()
+        }
         plain = {
+            "weights": self.weights | rounded,
+            "scales": scales,
+            "synonyms": list(map(list, self.synonyms)),
             "vocabulary": self.vocabulary.words,
             "inventory": self.inventory and asdict(self.inventory),
             "kind": asdict(self.kind),
@@ -53,7 +66,10 @@ class Checkpoint:
     @classmethod
     def load(cls, path: Path) -> Self:
         stored = load_tensors(path, FORMAT, "Give a stage's model.ckpt, or delete a damaged one.")
+        weights, scales = stored["weights"], stored.pop("scales", {})
         typed: dict[str, Any] = {
+            "weights": weights | {name: weights[name] * scale for name, scale in scales.items()},
+            "synonyms": [Relation(*line) for line in stored.get("synonyms", [])],
             "vocabulary": Vocabulary(stored["vocabulary"]),
             "inventory": stored["inventory"] and Inventory(**stored["inventory"]),
             "kind": FeatureKind(**stored["kind"]),

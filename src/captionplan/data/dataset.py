@@ -18,7 +18,7 @@ from captionplan.data.parses import Parses
 from captionplan.data.ragged import Ragged
 from captionplan.data.storage import Format, fingerprint, written_whole
 from captionplan.data.tags import TaggedFeatures
-from captionplan.data.vocabulary import Vocabulary
+from captionplan.data.vocabulary import Relation, Vocabulary
 from captionplan.errors import InputError
 
 FORMAT = Format("dataset", 1)
@@ -66,6 +66,7 @@ class Dataset:
     coverage: Coverage | None  # None where the features have no labels
     parses: Parses | None = None
     made_up: list[str] = field(default_factory=list)  # the splits that `prepare` drew itself
+    synonyms: list[Relation] = field(default_factory=list)  # the user's, beside those that ship
     fingerprint: str = ""  # of all but the parses, so that adding trees disturbs no other model's runs
 
     @property
@@ -92,6 +93,9 @@ class Dataset:
 
     def split(self, name: str) -> list[int]:
         return [i for i, image in enumerate(self.images) if image.split == name]
+
+    def is_made_up(self, split: str) -> bool:
+        return bool(self.made_up) if split == "train" else split in self.made_up
 
     def thinned(self, fraction: float, seed: int) -> Self:
         """With that share of the training images. Under one seed, a smaller share is part of a larger."""
@@ -144,6 +148,7 @@ class Dataset:
             "fingerprint": identity,
             "features": {"path": pointer, "fingerprint": self.features.fingerprint, "tags": tags},
             "made_up": self.made_up,
+            "synonyms": self.synonyms,
             "coverage": self.coverage and asdict(self.coverage),
             "vocabulary": self.vocabulary.words,
         }
@@ -183,9 +188,16 @@ class Dataset:
             coverage=manifest["coverage"] and Coverage(**manifest["coverage"]),
             parses=parses,
             made_up=manifest.get("made_up", []),
+            synonyms=[Relation(*line) for line in manifest.get("synonyms", [])],
             fingerprint=manifest["fingerprint"],
             **ragged,
         )
+
+
+def check_split(split: str) -> str:
+    if split not in SPLITS:
+        raise InputError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
+    return split
 
 
 def _ragged(arrays: Any, name: str) -> Ragged:

@@ -5,7 +5,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,17 @@ def as_stored(image: ImageFeatures) -> ImageFeatures:
     """The image at the precision of the file, so a photo and its stored copy get the same caption."""
     columns = {name: np.asarray(getattr(image, name), dtype) for name, dtype in COLUMNS.items()}
     return ImageFeatures(image.id, **columns)
+
+
+def only_regions(image: ImageFeatures, regions: Sequence[int]) -> ImageFeatures:
+    return replace(image, **{name: getattr(image, name)[list(regions)] for name in PER_REGION})
+
+
+def with_regions(image: ImageFeatures, more: ImageFeatures) -> ImageFeatures:
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(image, name), getattr(more, name)]) for name in PER_REGION
+    }
+    return replace(image, **joined)
 
 
 def write_features(path: Path, kind: FeatureKind, images: Iterable[ImageFeatures]) -> None:

@@ -31,6 +31,9 @@ class FeatureKind:
         """The first of a label's synonyms, which Visual Genome lists between commas."""
         return "?" if label == NO_LABEL else self.objects[label].partition(",")[0]
 
+    def best_label(self, image: "ImageFeatures", region: int) -> str:
+        return self.object_name(image.object_ids[region, 0] if self.labelled else NO_LABEL)
+
     def __str__(self) -> str:
         settings = ", ".join(f"{key} {value}" for key, value in self.source.items() if key != "name")
         labels = f"{len(self.objects)} object labels, list {fingerprint([self.objects, self.attributes])[:6]}"

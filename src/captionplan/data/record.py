@@ -99,6 +99,7 @@ class Record:
     unavailable: dict[str, str] = field(default_factory=dict)  # metrics that could not run, with the reason
     image_scores: dict[str, list[float]] = field(default_factory=dict)  # in the order of the split's images
     phrases_from: dict[str, Any] | None = None  # the model whose classifier CompCap borrowed
+    obedience: dict[str, float] | None = None  # to typed plans
     placing: Placing | None = None
 
     def __post_init__(self) -> None:
@@ -127,9 +128,12 @@ class Record:
             _REPORTED.validate_python(content := FORMAT.read_json(path))
             return _WHOLE.validate_python(content)
         except ValidationError as error:
-            fault = error.errors()[0]
-            place = ".".join(map(str, fault["loc"]))
-            raise InputError(f"{path} is damaged ({place}: {fault['msg']}). Evaluate again.") from error
+            raise damaged(path, error, "Evaluate again.") from error
+
+
+def damaged(path: Path, error: ValidationError, remedy: str) -> InputError:
+    fault = error.errors()[0]
+    return InputError(f"{path} is damaged ({'.'.join(map(str, fault['loc']))}: {fault['msg']}). {remedy}")
 
 
 _WHOLE, _REPORTED = TypeAdapter(Record), TypeAdapter(_Reported)

@@ -34,19 +34,20 @@ def may_look(step: int, device: torch.device) -> bool:
     return step % STEPS_A_LOOK[device.type] == 0
 
 
-def first_step(stepper: Stepper) -> Tensor:
+def first_step(stepper: Stepper, unknown: bool = False) -> Tensor:
     """Log-probabilities [R, 1, V] of the first word."""
     starts = torch.full((stepper.rows, 1), BOS, device=stepper.device)
-    return word_log_probs(stepper.step(starts), first=True)
+    return word_log_probs(stepper.step(starts), first=True, unknown=unknown)
 
 
-def word_log_probs(logits: Tensor, first: bool | Tensor = False) -> Tensor:
+def word_log_probs(logits: Tensor, first: bool | Tensor = False, unknown: bool = False) -> Tensor:
     """The distribution over what a caption may hold: no special token, and no end before the `first` word.
 
     SCST scores its samples through this too, so its gradient is that of the distribution it sampled.
+    With `unknown`, UNK is left in, to stand for a word that a person typed.
     """
     logits = logits.to(torch.float32, copy=True)
-    for special in (PAD, BOS, UNK):
+    for special in (PAD, BOS) if unknown else (PAD, BOS, UNK):
         logits[..., special] = -torch.inf
     if isinstance(first, Tensor):
         logits[..., EOS].masked_fill_(first, -torch.inf)

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,11 +19,12 @@ from transformers.utils import logging as transformers_logging
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from captionplan import linear
-from captionplan.data.features import as_stored
+from captionplan.data.features import as_stored, only_regions
 from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.errors import InputError
 from captionplan.hardware import default_device
-from captionplan.ingest.photos import READING_THREADS, read_photo
+from captionplan.ingest.photos import READING_THREADS, Photo, read_photo
+from captionplan.progress import say
 
 SOURCE = "owlvit"
 OBJECT_PROMPTS = ("{}", "a photo of a {}")
@@ -54,21 +54,12 @@ class Detector:
     def __init__(self, settings: DetectorSettings, objects: list[str], attributes: list[str]) -> None:
         self.settings = settings
         self.device = default_device()
-        transformers_logging.disable_progress_bar()
-        try:
-            self.tokenizer = AutoTokenizer.from_pretrained(settings.model)
-            self.model = OwlViTForObjectDetection.from_pretrained(settings.model).eval().to(self.device)
-        except OSError as error:
-            raise InputError(
-                f"The detector {settings.model} could not be loaded. Its first use downloads it from "
-                f"huggingface.co, so check the connection. ({str(error).splitlines()[0]})"
-            ) from error
-        self.model.requires_grad_(False)
+        self.tokenizer, self.model = _load(settings.model)
+        self.model.eval().requires_grad_(False).to(self.device)
         linear.adopt(self.model)
         self._read_as_corner_tile()
 
-        prompted = [self._embed([prompt.format(name) for name in objects]) for prompt in OBJECT_PROMPTS]
-        self.object_queries = F.normalize(torch.stack(prompted).mean(dim=0), dim=-1)
+        self.object_queries = self._queries(objects)
         # Without their common direction, attribute words compete on meaning alone.
         described = self._embed(attributes)
         self.attribute_queries = F.normalize(described - described.mean(dim=0), dim=-1)
@@ -102,6 +93,10 @@ class Detector:
         self.box_bias = self.model.box_bias[corner]
         self.box_scale = full / side
 
+    def _queries(self, objects: Sequence[str]) -> Tensor:
+        prompted = [self._embed([prompt.format(name) for name in objects]) for prompt in OBJECT_PROMPTS]
+        return F.normalize(torch.stack(prompted).mean(dim=0), dim=-1)
+
     def _embed(self, texts: Sequence[str]) -> Tensor:
         owlvit = self.model.owlvit
         longest = self.model.config.text_config.max_position_embeddings
@@ -117,21 +112,33 @@ class Detector:
             parts.append(owlvit.text_projection(owlvit.text_model(**tokens.to(self.device)).pooler_output))
         return F.normalize(torch.cat(parts), dim=-1)
 
-    def read(self, photos: Mapping[str, Path]) -> Iterator[ImageFeatures]:
+    def read(self, photos: Mapping[str, Photo]) -> Iterator[ImageFeatures]:
         """The regions of each photo, under the id that it is given."""
         names, step = list(photos), PHOTOS_A_BATCH[self.device.type]
         with ThreadPoolExecutor(READING_THREADS) as readers:
             for start in range(0, len(names), step):
                 batch = names[start : start + step]
                 squeezed = readers.map(self._squeeze, [photos[name] for name in batch])
-                yield from self._detect(dict(zip(batch, squeezed, strict=True)))
+                for patches in self._detect(dict(zip(batch, squeezed, strict=True)))[0]:
+                    scores, labels = patches.object_scores[:, 0], patches.object_ids[:, 0]
+                    yield as_stored(
+                        only_regions(patches, suppress(patches.boxes, scores, labels, self.settings))
+                    )
 
-    def _squeeze(self, path: Path) -> _Squeezed:
+    @torch.inference_mode()
+    def look_for(self, photo: Photo, thing: str) -> tuple[ImageFeatures, float]:
+        """The one region that is most like `thing`, under its usual labels, and its score for `thing`."""
+        (patches,), merged = self._detect({"": self._squeeze(photo)})
+        scores = self._best(merged, self._queries([thing]), 1)[0].flatten()
+        return as_stored(only_regions(patches, [int(scores.argmax())])), float(scores.max())
+
+    def _squeeze(self, path: Photo) -> _Squeezed:
         photo, side = read_photo(path), self.settings.size
         return _Squeezed(photo.size, np.array(photo.resize((side, side), Image.Resampling.BICUBIC)))
 
     @torch.inference_mode()
-    def _detect(self, photos: Mapping[str, _Squeezed]) -> list[ImageFeatures]:
+    def _detect(self, photos: Mapping[str, _Squeezed]) -> tuple[list[ImageFeatures], Tensor]:
+        """Each photo with a region for every patch, and what the class head reads [B, P, D]."""
         model, settings = self.model, self.settings
         pixels = torch.from_numpy(np.stack([photo.pixels for photo in photos.values()])).to(self.device) / 255
         pixels = (pixels - pixels.new_tensor(OPENAI_CLIP_MEAN)) / pixels.new_tensor(OPENAI_CLIP_STD)
@@ -148,28 +155,45 @@ class Detector:
         attribute_scores, attribute_ids = self._best(merged, self.attribute_queries, settings.attributes_kept)
         features = patches.cpu().numpy()
 
-        images = []
-        for i, (image_id, photo) in enumerate(photos.items()):
-            kept = i, suppress(boxes[i], object_scores[i, :, 0], object_ids[i, :, 0], settings)
-            image = ImageFeatures(
+        images = [
+            ImageFeatures(
                 id=image_id,
                 size=np.array(photo.size),
                 global_feature=features[i].mean(axis=0),
-                features=features[kept],
-                boxes=boxes[kept],
-                object_ids=object_ids[kept],
-                object_scores=object_scores[kept],
-                attribute_ids=attribute_ids[kept],
-                attribute_scores=attribute_scores[kept],
+                features=features[i],
+                boxes=boxes[i],
+                object_ids=object_ids[i],
+                object_scores=object_scores[i],
+                attribute_ids=attribute_ids[i],
+                attribute_scores=attribute_scores[i],
             )
-            images.append(as_stored(image))
-        return images
+            for i, (image_id, photo) in enumerate(photos.items())
+        ]
+        return images, merged
 
     def _best(self, merged: Tensor, queries: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Scores and ids [B, P, count] of each patch's best queries."""
         logits, _ = self.model.class_predictor(merged, queries)
         best = logits.topk(min(count, len(queries)))
         return best.values.sigmoid().cpu().numpy(), best.indices.cpu().numpy()
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    """The tokenizer and the model. Once they are on the machine, no network is waited for."""
+    try:
+        transformers_logging.disable_progress_bar()
+        model = OwlViTForObjectDetection.from_pretrained(name, local_files_only=True)
+        return AutoTokenizer.from_pretrained(name, local_files_only=True), model
+    except OSError:
+        say(f"Downloading the detector, {name}. That happens once.")
+    try:
+        transformers_logging.enable_progress_bar()
+        return AutoTokenizer.from_pretrained(name), OwlViTForObjectDetection.from_pretrained(name)
+    except OSError as error:
+        raise InputError(
+            f"The detector {name} could not be downloaded from huggingface.co. Check the connection, or copy "
+            f"~/.cache/huggingface from a machine that has it. ({str(error).splitlines()[0]})"
+        ) from error
 
 
 def suppress(

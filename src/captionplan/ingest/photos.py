@@ -2,8 +2,8 @@
 
 import struct
 import warnings
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,8 @@ from captionplan.errors import InputError
 
 MAX_MEGAPIXELS = 250
 READING_THREADS = 4
+
+Photo = Path | Image.Image
 
 register_heif_opener()
 # Pillow refuses at twice this setting. Its default would turn away a 200-megapixel phone photo.
@@ -45,10 +47,18 @@ def _files(folder: Path, visited: set[Path]) -> Iterator[Path]:
             yield from _files(path, visited)
 
 
-def read_photo(path: Path) -> Image.Image:
+def gather_photos(paths: Iterable[Path]) -> dict[str, Path]:
+    """By their paths, where a folder stands for the photos in it. A bad one is named before any work."""
+    photos = [photo for path in paths for photo in (find_photos(path).values() if path.is_dir() else [path])]
+    for photo in photos:
+        read_photo(photo)
+    return {str(photo): photo for photo in photos}
+
+
+def read_photo(path: Photo) -> Image.Image:
     try:
         str(path).encode()
-        with Image.open(path) as stored:
+        with Image.open(path) if isinstance(path, Path) else nullcontext(path) as stored:
             photo = stored.copy()
             with suppress(SyntaxError, struct.error):  # damaged EXIF says nothing about rotation
                 photo = ImageOps.exif_transpose(stored)

@@ -1,69 +1,124 @@
 """`caption`: photos, or images of a dataset, to captions with their plans or trees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from captionplan.data.datamodule import EVALUATION_BATCH, in_batches
 from captionplan.data.dataset import Dataset
 from captionplan.data.image import ImageFeatures
-from captionplan.errors import InputError
+from captionplan.errors import InputError, some
 from captionplan.hardware import default_device
-from captionplan.ingest.photos import find_photos, read_photo
+from captionplan.ingest.photos import Photo
 from captionplan.pipeline.captioning import Captioned
 from captionplan.pipeline.composing import Composed
+from captionplan.pipeline.following import follow
 from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
-from captionplan.pipeline.split_captions import Results, captioner, with_dataset_ids
-from captionplan.pipeline.steering import Steering
-from captionplan.progress import track
+from captionplan.pipeline.split_captions import Results, captioner
+from captionplan.pipeline.steering import UNSTEERED, Steering
+from captionplan.pipeline.typed_plans import Thing, find_things
+from captionplan.progress import say, track
+
+if TYPE_CHECKING:
+    from captionplan.ingest.detector import Detector
+
+PRESENT = 0.05  # the detector's score from which a typed thing counts as seen. See docs/steering.md
 
 
-def caption_stored(
-    run: Path,
-    data: Path,
-    image_ids: Sequence[str],
-    search: Search = AS_TRAINED,
-    steering: Steering | None = None,
-) -> list[Captioned | Composed]:
-    model, dataset = Trained.load(run, search=search).on(default_device()), Dataset.load(data)
-    model.check_writes()
-    caption = captioner([model], search.best, steering)
-    dataset = model.checkpoint.view(dataset)
-    chosen = dataset.find(image_ids)
-    found = _in_batches(model, caption, [dataset.stored(image) for image in chosen])
-    return [result for results in with_dataset_ids(found, dataset, chosen) for result in results]
+@dataclass(frozen=True)
+class Picture:
+    id: str | int  # a photo's path, or the id that the caption file gave
+    regions: ImageFeatures
+    photo: Photo | None = None
 
 
-def caption_photos(
-    run: Path, paths: Sequence[Path], search: Search = AS_TRAINED, steering: Steering | None = None
-) -> list[Captioned | Composed]:
-    """A folder among `paths` stands for the photos in it."""
-    model = Trained.load(run, search=search).on(default_device())
-    model.check_writes()
-    caption = captioner([model], search.best, steering)
-    photos = {
-        str(photo): photo
-        for path in paths
-        for photo in (find_photos(path).values() if path.is_dir() else [path])
-    }
-    for photo in photos.values():
-        read_photo(photo)  # a bad one is named before the detector loads
-
-    from captionplan.ingest.detector import SOURCE, Detector  # transformers is slow to import
-
-    tagger, kind = model.checkpoint.tagger, model.checkpoint.reads
-    if kind.source["name"] != SOURCE:
-        raise InputError(
-            f"{model.path} was trained on features from {kind}, so it cannot read photos. "
-            "Caption a stored image with --data and --image, or train on features from `captionplan extract`."
-        )
-    images = list(track(Detector.for_kind(kind).read(photos), "Detecting", len(photos)))
-    if tagger:
-        images = list(map(tagger.label, images))
-    return [result for results in _in_batches(model, caption, images) for result in results]
+@dataclass(frozen=True)
+class Described:
+    picture: Picture  # with any region that a typed plan added
+    results: list[Captioned | Composed]  # best first
 
 
-def _in_batches(
-    model: Trained, caption: Callable[[list[ImageFeatures]], Results], images: list[ImageFeatures]
-) -> Results:
-    with model.computing():
-        return [results for batch in in_batches(images, EVALUATION_BATCH) for results in caption(batch)]
+class Describer:
+    """A trained model, with its detector once a photo needs that."""
+
+    def __init__(self, run: Path, stage: str | None = None, search: Search = AS_TRAINED) -> None:
+        self.model = Trained.load(run, stage, search).on(default_device())
+        self.model.check_writes()
+
+    def check(self, steering: Steering) -> None:
+        """Before the detector is loaded."""
+        model = self.model
+        model.search.check(model.recipe, model.name, typed=bool(steering.plan))
+        if steering.composes and not model.composes:
+            raise InputError(f"Phrases, bans and weights are for CompCap, and {model.name} is another model.")
+
+    def read(self, photos: Mapping[str, Photo]) -> list[Picture]:
+        found = track(self._detector.read(photos), "Detecting", len(photos))
+        return [Picture(image.id, self._labelled(image), photos[image.id]) for image in found]
+
+    def stored(self, dataset: Dataset, images: Sequence[int]) -> list[Picture]:
+        dataset = self.model.checkpoint.view(dataset)
+        return [Picture(dataset.images[image].id, dataset.stored(image)) for image in images]
+
+    def __call__(
+        self, pictures: Sequence[Picture], count: int = 1, steering: Steering = UNSTEERED
+    ) -> list[Described]:
+        self.check(steering)
+        plans: list[list[Thing]] = []
+        if steering.plan:
+            pictures, plans = map(
+                list, zip(*(self._find(picture, steering) for picture in pictures), strict=True)
+            )
+            self._note_unknown(plans[0])
+        own, found = captioner([self.model], count, steering), list[Sequence[Captioned | Composed]]()
+        batches = in_batches(list(range(len(pictures))), EVALUATION_BATCH)
+        with self.model.computing():
+            for batch in track(batches, "Captioning batches", len(batches)):
+                images = [pictures[i].regions for i in batch]
+                made: Results = (
+                    follow([self.model], images, [plans[i] for i in batch], count) if plans else own(images)
+                )
+                found += made
+        return [
+            Described(picture, [replace(result, image=picture.id) for result in results])
+            for picture, results in zip(pictures, found, strict=True)
+        ]
+
+    @cached_property
+    def _detector(self) -> "Detector":
+        from captionplan.ingest.detector import SOURCE, Detector  # transformers is slow to import
+
+        if (kind := self.model.checkpoint.reads).source["name"] != SOURCE:
+            raise InputError(
+                f"{self.model.name} was trained on features from {kind}, so it cannot read photos. "
+                "Caption a stored image with --data and --image, or train on features from `extract`."
+            )
+        return Detector.for_kind(kind)
+
+    def _labelled(self, image: ImageFeatures) -> ImageFeatures:
+        tagger = self.model.checkpoint.tagger
+        return tagger.label(image) if tagger else image
+
+    def _find(self, picture: Picture, steering: Steering) -> tuple[Picture, list[Thing]]:
+        search = None if picture.photo is None else partial(self._look_for, picture.photo)
+        kind, lexicon = self.model.checkpoint.kind, self.model.lexicon
+        regions, things = find_things(steering.plan, picture.regions, kind, lexicon, search)
+        for name, region in things:
+            label = kind.best_label(regions, region)
+            if not lexicon.first_mention(label.split(), name):
+                say(
+                    f"{picture.id}: {' '.join(name)!r} is taken to be #{region}, whose best label is {label}."
+                )
+        return replace(picture, regions=regions), things
+
+    def _look_for(self, photo: Photo, thing: str) -> ImageFeatures | None:
+        region, score = self._detector.look_for(photo, thing)
+        return self._labelled(region) if score >= PRESENT else None
+
+    def _note_unknown(self, plan: Sequence[Thing]) -> None:
+        known = set(self.model.checkpoint.vocabulary.words)
+        if unknown := [word for thing in plan for word in thing.name if word not in known]:
+            fate = "cannot write it" if self.model.search.unconstrained else "has to guess how to use it"
+            say(f"The model does not know {some(unknown)}, and {fate}.")

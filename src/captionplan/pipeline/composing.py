@@ -22,7 +22,7 @@ from captionplan.models.compcap.phrase import Phrase, Text, noun_phrase
 from captionplan.models.compcap.replay import replay
 from captionplan.models.compcap.suppression import suppress
 from captionplan.pipeline.networks import Trained
-from captionplan.pipeline.steering import Steering
+from captionplan.pipeline.steering import UNSTEERED, Steering
 from captionplan.progress import say
 
 References = list[tuple[Text, Parse]]
@@ -58,9 +58,9 @@ class Composed:
 class Composing:
     """Each method gives up to `count` different captions for each image, best first."""
 
-    def __init__(self, model: Trained, count: int = 1, steering: Steering | None = None) -> None:
+    def __init__(self, model: Trained, count: int = 1, steering: Steering = UNSTEERED) -> None:
         assert model.checkpoint.inventory is not None
-        self.model, self.count, self.steering = model, count, steering or Steering()
+        self.model, self.count, self.steering = model, count, steering
         self.network, self.inventory = cast(CompCap, model.network), model.checkpoint.inventory
         vocabulary, self.picker = model.checkpoint.vocabulary, model.lender or model
         classes = cast(Inventory, self.picker.checkpoint.inventory).phrases
@@ -131,7 +131,13 @@ class Composing:
         self, images: Sequence[ImageFeatures], judge: Judge, pools: list[list[Phrase]], use_all: bool = False
     ) -> list[list[Composed]]:
         recipe = self.model.recipe
-        composer = Composer(judge, recipe.composer, recipe.decoding, recipe.data.max_words, use_all)
+        composer = Composer(
+            judge,
+            recipe.composer,
+            recipe.decoding.wide_enough_for(self.count),
+            recipe.data.max_words,
+            use_all,
+        )
         found = composer.compose(pools, [f"{recipe.composer.seed} {image.id}" for image in images])
         return [
             [_describe(image, candidate, pool) for candidate in self._offered(candidates)]

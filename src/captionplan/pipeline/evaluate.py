@@ -6,29 +6,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from captionplan.data.datamodule import EVALUATION_BATCH, Batches, in_batches
-from captionplan.data.dataset import SPLITS, Dataset
+from captionplan.data.dataset import Dataset, check_split
 from captionplan.data.record import Record
 from captionplan.data.storage import write_json
-from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError
-from captionplan.metrics.diversity import diversity
-from captionplan.metrics.endings import BadEndings
-from captionplan.metrics.plan_order import PlanOrder
 from captionplan.metrics.scoring import Scorer, choose_metrics, image_scores
-from captionplan.models.hsplan.network import as_planner
 from captionplan.pipeline import provenance
 from captionplan.pipeline.captioning import Captioned
 from captionplan.pipeline.composing import Composed
 from captionplan.pipeline.devices import Devices
-from captionplan.pipeline.networks import AS_TRAINED, Search, Trained, oracle_name
+from captionplan.pipeline.measures import (
+    measure_bad_endings,
+    measure_diversity,
+    measure_obedience,
+    measure_plan_order,
+)
+from captionplan.pipeline.networks import AS_TRAINED, TYPED, Search, Trained, oracle_name
 from captionplan.pipeline.outputs import check_results_out
 from captionplan.pipeline.recipe import SEARCH_SECTIONS
 from captionplan.pipeline.record_names import record_name
 from captionplan.pipeline.run_folder import CAPTIONS, records_folder
-from captionplan.pipeline.split_captions import Results, caption_split, images_without_trees
+from captionplan.pipeline.split_captions import caption_split, images_without_trees, typed_plans
 from captionplan.progress import say
 
 
@@ -55,12 +53,17 @@ def evaluate(
     first, images = models[0], dataset.split(split)
     writes = bool(first.checkpoint.stage != "pointer" or out or oracle or models[1:])
     for model in models:
-        search.check(model.recipe, model.path, oracle, len(models) > 1)
-    oracle = oracle and oracle_name(oracle, first.recipe, first.path)
+        search.check(model.recipe, model.name, oracle, len(models) > 1)
+    oracle = oracle and oracle_name(oracle, first.recipe, first.name)
     _check(models, dataset, writes)
     dataset = first.checkpoint.view(dataset)
     reads_trees = bool(oracle and first.composes)
-    without_oracle = images_without_trees(dataset, split) if reads_trees else 0
+    typed = typed_plans(first, dataset, images, oracle) if oracle in TYPED else []
+    if typed and not any(typed):
+        raise InputError(
+            f"No {split} caption in {data} names two things that have regions, so none can be typed."
+        )
+    without_oracle = images_without_trees(dataset, split) if reads_trees else typed.count([])
 
     with (devices or Devices.choose()).running() as ranks:
         ranks.check_alike(
@@ -89,16 +92,19 @@ def evaluate(
         seen_images=len(set().union(*(model.checkpoint.has_seen(dataset, images) for model in everyone))),
         scores={},
         scorer="",
-        bad_endings=_bad_endings(texts) if writes else None,
-        diversity=_diversity(results, first, dataset) if writes else None,
-        plan_order=None if oracle or search.plans or models[1:] else _plan_order(first, dataset, images),
+        bad_endings=measure_bad_endings(texts) if writes else None,
+        diversity=measure_diversity(results, first, dataset, images) if writes else None,
+        plan_order=None
+        if oracle or search.plans or models[1:]
+        else measure_plan_order(first, dataset, images),
         search=_search(first.recipe.plain(), search),
         models=[_describe(model) for model in models],
         commit=provenance.commit(),
         cost={},
         captions=captions,
-        made_up_split=bool(dataset.made_up) if split == "train" else split in dataset.made_up,
+        made_up_split=dataset.is_made_up(split),
         phrases_from=_describe(first.lender) if first.lender else None,
+        obedience=measure_obedience(typed, texts, first) if typed else None,
     )
     path = records_folder(first.path) / record_name(record, first, chosen)
     if writes:
@@ -111,11 +117,6 @@ def evaluate(
     record.save(path)
     say(f"The record is in {path}")
     return record
-
-
-def check_split(split: str) -> None:
-    if split not in SPLITS:
-        raise InputError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
 
 
 def _check(models: Sequence[Trained], dataset: Dataset, writes: bool) -> None:
@@ -152,37 +153,8 @@ def _search(recipe: dict[str, Any], search: Search) -> dict[str, Any]:
         "precision": recipe["precision"],
         "best": search.best,
         "plans": search.plans,
+        "unconstrained": search.unconstrained,
     }
-
-
-def _diversity(results: Results, model: Trained, dataset: Dataset) -> dict[str, float]:
-    training = (tokenize(text) for i in dataset.split("train") for text in dataset.images[i].references)
-    captions = [[result.caption.split() for result in own] for own in results]
-    return diversity(captions, training, model.checkpoint.vocabulary)
-
-
-@torch.no_grad()
-def _plan_order(model: Trained, dataset: Dataset, images: list[int]) -> dict[str, float] | None:
-    """The pointer's order against the references', beside ordering by the detector's confidence."""
-    if (planner := as_planner(model.network)) is None:
-        return None
-    orders = {name: PlanOrder().to(model.device) for name in ("pointer", "confidence")}
-    batches = Batches(dataset, model.checkpoint.scaling, model.recipe.data.max_words)
-    for chosen in in_batches(images, EVALUATION_BATCH):
-        batch = model.on_device(batches[chosen])
-        orders["pointer"].update(planner.rank(batch.regions), batch.plans)
-        orders["confidence"].update(batch.regions.ranks, batch.plans)
-    return {
-        f"{name}_{key}": share.item()
-        for name, order in orders.items()
-        for key, share in order.compute().items()
-    }
-
-
-def _bad_endings(captions: Sequence[str]) -> float:
-    metric = BadEndings()
-    metric.update([tokenize(caption) for caption in captions])
-    return metric.compute().item()
 
 
 def _describe(model: Trained) -> dict[str, Any]:

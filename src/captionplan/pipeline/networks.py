@@ -1,8 +1,10 @@
 """From a recipe, or a checkpoint, to a network."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -10,10 +12,13 @@ import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch import nn
 
+from captionplan import shipped
+from captionplan.annotate.lexicon import Lexicon, singular
 from captionplan.data.batch import Plans, Regions
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.data.inventory import Inventory
+from captionplan.data.vocabulary import SPECIALS
 from captionplan.decoding.stepper import Stepper
 from captionplan.errors import InputError
 from captionplan.hardware import computing_in
@@ -33,20 +38,38 @@ def build_network(
     return network(config, Sizes(kind.width, kind.global_width, labels, vocabulary, inventory))
 
 
+MOST_CAPTIONS = 100  # an image
+PLANS = (*STAND_IN_PLANS, "single")  # with the last, all of an image's captions follow the pointer's best
+TYPED = ("typed", "reversed")  # the oracles that type two things from a reference
+
+
 @dataclass(frozen=True)
 class Search:
     """How the command line changes the search in a checkpoint's recipe."""
 
     beam: int | None = None
-    best: int = 1  # how many different captions an image gets. The beam is at least that wide
+    best: int = 1  # how many different captions an image gets
     overrides: Sequence[str] = ()
-    plans: str | None = None  # one of STAND_IN_PLANS, for the pointer's
+    plans: str | None = None  # one of PLANS
     phrases_from: Path | None = None  # another run, whose classifier gives CompCap its phrases
+    unconstrained: bool = False  # whether following a typed plan is left to the network alone
 
-    def check(self, recipe: Recipe, model: object, oracle: str | None = None, ensemble: bool = False) -> None:
-        """`model` names the recipe's model in a message."""
-        if self.plans not in (None, *STAND_IN_PLANS):
-            raise InputError(f"There are no {self.plans!r} plans. Choose from {', '.join(STAND_IN_PLANS)}.")
+    def check(
+        self,
+        recipe: Recipe,
+        model: object,
+        oracle: str | None = None,
+        ensemble: bool = False,
+        typed: bool = False,
+    ) -> None:
+        """`model` names the recipe's model in a message, and `typed` is whether a person gave a plan."""
+        if self.plans not in (None, *PLANS):
+            raise InputError(f"There are no {self.plans!r} plans. Choose from {', '.join(PLANS)}.")
+        if typed and not recipe.plans:
+            hint = " CompCap takes --phrase." * recipe.composes
+            raise InputError(f"{model} does not plan, so it cannot follow a typed plan.{hint}")
+        if self.unconstrained and not (typed or (oracle and oracle_name(oracle, recipe, model) in TYPED)):
+            raise InputError("--unconstrained is for typed plans: --plan, or `--oracle typed` or `reversed`.")
         if self.plans and not recipe.plans:
             raise InputError(f"{model} does not plan, so it cannot follow {self.plans} plans.")
         if self.phrases_from and not recipe.composes:
@@ -60,8 +83,7 @@ class Search:
 
     def applied_to(self, stored: dict[str, Any]) -> Recipe:
         recipe = stored_recipe(stored, self.overrides)
-        beam = max(self.beam or recipe.decoding.beam, self.best)
-        return replace(recipe, decoding=replace(recipe.decoding, beam=beam))
+        return replace(recipe, decoding=replace(recipe.decoding, beam=self.beam or recipe.decoding.beam))
 
 
 AS_TRAINED = Search()
@@ -69,7 +91,7 @@ UNFINISHED = ("pointer", "phrases", "connector")  # the stages after which a mod
 
 
 def oracle_name(oracle: str, recipe: Recipe, model: object) -> str:
-    offered = ["phrases", "order"] if recipe.composes else ["plans"] if recipe.plans else []
+    offered = ["phrases", "order"] if recipe.composes else ["plans", *TYPED] if recipe.plans else []
     if not offered:
         raise InputError(f"{model} does not plan, so it cannot follow oracle plans.")
     for name in offered:
@@ -89,7 +111,7 @@ class Trained:
     recipe: Recipe
     network: nn.Module
     device: torch.device
-    plans: str | None = None
+    search: Search = AS_TRAINED
     lender: "Trained | None" = None  # of a phrase classifier
 
     @classmethod
@@ -109,7 +131,7 @@ class Trained:
         if lender and lender.checkpoint.reads != checkpoint.reads:
             raise InputError(f"{path} and {lender.path} read different kinds of features.")
         # The weights go on requiring gradients, since autocast keeps its bf16 copies only of those that do.
-        return cls(path, checkpoint, recipe, network.eval(), torch.device("cpu"), search.plans, lender)
+        return cls(path, checkpoint, recipe, network.eval(), torch.device("cpu"), search, lender)
 
     def on(self, device: torch.device) -> Self:
         return replace(
@@ -123,6 +145,22 @@ class Trained:
     def computing(self) -> Iterator[None]:
         with torch.no_grad(), computing_in(self.recipe.precision, self.device):
             yield
+
+    @property
+    def name(self) -> str:
+        return f"the shipped {self.path.stem}" if self.path.parent == shipped.FOLDER else str(self.path)
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self.checkpoint.kind.objects, self.checkpoint.synonyms)
+
+    @cached_property
+    def forms(self) -> dict[str, list[int]]:
+        """The ids of the vocabulary's words, by their singular."""
+        forms = defaultdict(list)
+        for i, word in list(enumerate(self.checkpoint.vocabulary.words))[len(SPECIALS) :]:
+            forms[singular(word)].append(i)
+        return dict(forms)
 
     @property
     def composes(self) -> bool:

@@ -1,5 +1,6 @@
 """Checks on `--out`, made before the work, so that nothing is replaced by accident."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,15 +23,19 @@ def check_features_out(out: Path, overwrite: bool) -> None:
 
 
 def check_results_out(out: Path) -> None:
-    """Earlier results may be replaced, and nothing else."""
+    _check_replaces_its_like(out, "results.json", "a results file", rb'\s*\[\s*{\s*"(image_id|caption)"')
+
+
+def check_gallery_out(out: Path) -> None:
+    _check_replaces_its_like(out, "gallery.html", "a gallery", rb"(?s).*<title>captionplan gallery<")
+
+
+def _check_replaces_its_like(out: Path, example: str, what: str, beginning: bytes) -> None:
     if out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out a file name, such as {out / 'results.json'}.")
+        raise InputError(f"{out} is a folder. Give --out a file name, such as {out / example}.")
     if out.is_file():
         with out.open("rb") as file:
-            if (
-                not b"".join(file.read(100).split()).startswith((b'[{"image_id"', b'[{"caption"'))
-                and file.tell()
-            ):
-                raise InputError(f"{out} exists and is not a results file. Choose another --out.")
+            if (head := file.read(1000)) and not re.match(beginning, head):
+                raise InputError(f"{out} exists and is not {what}. Choose another --out.")
     elif not next(parent for parent in out.resolve().parents if parent.exists()).is_dir():
         raise InputError(f"{out} is inside a file, not a folder. Choose another --out.")

@@ -19,7 +19,11 @@ def record_name(record: Record, first: Trained, metrics: Sequence[str]) -> str:
         words += ["oracle", record.oracle]
     if (trees := record.dataset.get("trees")) not in (None, first.checkpoint.dataset.get("trees")):
         words.append(f"trees_{trees}")
-    usual = flatten(stored_recipe(first.checkpoint.recipe).plain()) | {"best": 1, "plans": None}
+    usual = flatten(stored_recipe(first.checkpoint.recipe).plain()) | {
+        "best": 1,
+        "plans": None,
+        "unconstrained": False,
+    }
     changed = {key: value for key, value in flatten(record.search).items() if value != usual[key]}
     if len(changed) > CHANGES_IN_A_NAME:
         changed = {"search": fingerprint(changed)[:6]}

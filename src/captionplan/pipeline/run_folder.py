@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from captionplan import shipped
 from captionplan.data import record
 from captionplan.data.storage import Format
 from captionplan.errors import InputError
@@ -88,9 +89,17 @@ def stage_folders(run: Path) -> list[StageFolder]:
 
 
 def find_checkpoint(run: Path, stage: str | None = None) -> Path:
-    """`run` is a checkpoint, a stage's folder, or a run folder, which means its last finished stage."""
+    """`run` is a checkpoint, a stage's folder, or a run folder, which means its last finished stage.
+
+    Where there is nothing of that name, it may be a model that ships.
+    """
     if not run.exists():
-        raise InputError(f"There is no run folder or checkpoint at {run}. `captionplan train` makes one.")
+        if (name := Path(str(run).lower().replace("-", ""))) in (shipped.HSPLAN, shipped.COMPCAP):
+            return shipped.FOLDER / f"{name}.ckpt"
+        raise InputError(
+            f"There is no run folder or checkpoint at {run}. `captionplan train` makes one, and "
+            f"{shipped.HSPLAN} and {shipped.COMPCAP} are the names of those that ship."
+        )
     for direct in (run, StageFolder(run.parent, run.name).checkpoint):
         if direct.is_file():
             return direct
@@ -104,5 +113,7 @@ def find_checkpoint(run: Path, stage: str | None = None) -> Path:
 
 def records_folder(checkpoint: Path) -> Path:
     """In the checkpoint's run folder or, for one that was copied out of its run, beside it."""
+    if checkpoint.parent == shipped.FOLDER:
+        return Path(RECORDS)
     stage = checkpoint.resolve().parent
     return (stage.parent if stage.name in STAGES else stage) / RECORDS

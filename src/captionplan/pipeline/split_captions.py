@@ -13,8 +13,11 @@ from captionplan.data.image import ImageFeatures
 from captionplan.errors import InputError
 from captionplan.pipeline.captioning import Captioned, write_captions
 from captionplan.pipeline.composing import Composed, Composing
-from captionplan.pipeline.networks import Trained
-from captionplan.pipeline.steering import Steering
+from captionplan.pipeline.following import follow
+from captionplan.pipeline.networks import TYPED, Trained
+from captionplan.pipeline.steering import UNSTEERED, Steering
+from captionplan.pipeline.typed_plans import Thing, find_things, reference_plan
+from captionplan.pipeline.varying import varied_captions
 from captionplan.progress import track
 from captionplan.ranks import Ranks
 
@@ -30,25 +33,28 @@ def images_without_trees(dataset: Dataset, split: str) -> int:
     return without
 
 
+def typed_plans(model: Trained, dataset: Dataset, images: list[int], oracle: str) -> list[list[Thing]]:
+    """Each image's two things, as if a person had typed them, or none if no reference has two."""
+    plans = []
+    for image in images:
+        regions = dataset.stored(image)
+        names = reference_plan(regions, dataset.images[image].references, model.lexicon)
+        asked = names[::-1] if oracle == "reversed" else names
+        try:
+            plans.append(find_things(asked, regions, model.checkpoint.kind, model.lexicon)[1])
+        except InputError:  # in reverse, one thing may take the only region that the other could have
+            plans.append([])
+    return plans
+
+
 def captioner(
-    models: Sequence[Trained], count: int, steering: Steering | None = None
+    models: Sequence[Trained], count: int, steering: Steering = UNSTEERED
 ) -> Callable[[list[ImageFeatures]], Results]:
     """From a batch of images to the models' own captions."""
     if models[0].composes:
         return Composing(models[0], count, steering)
-    if steering:
-        raise InputError(
-            f"--phrase, --ban and --weight are for CompCap, and {models[0].path} is another model."
-        )
-    return lambda images: write_captions(models, images, count)
-
-
-def with_dataset_ids(found: Results, dataset: Dataset, images: list[int]) -> Results:
-    """The results under the ids that the caption file gave."""
-    return [
-        [replace(result, image=dataset.images[image].id) for result in results]
-        for image, results in zip(images, found, strict=True)
-    ]
+    varies = count > 1 and models[0].recipe.plans and not models[0].search.plans
+    return lambda images: (varied_captions if varies else write_captions)(models, images, count)
 
 
 def caption_split(
@@ -65,7 +71,10 @@ def caption_split(
     with models[0].computing():
         made = ranks.gather([caption(batch) for batch in track(own, "Captioning batches", len(own))])
     found = [results for i in range(len(batches)) for results in made[i % ranks.count][i // ranks.count]]
-    return with_dataset_ids(found, dataset, images)
+    return [
+        [replace(result, image=dataset.images[image].id) for result in results]
+        for image, results in zip(images, found, strict=True)
+    ]
 
 
 def _batch_captioner(
@@ -76,9 +85,34 @@ def _batch_captioner(
         return lambda batch: own(list(map(dataset.stored, batch)))
     if models[0].composes:
         return partial(Composing(models[0], count).with_oracle, oracle, dataset)
+    if oracle in TYPED:
+        return partial(_following_references, models, dataset, oracle, count)
     return lambda batch: write_captions(
         models, list(map(dataset.stored, batch)), count, _first_plans(dataset, batch)
     )
+
+
+def _following_references(
+    models: Sequence[Trained], dataset: Dataset, oracle: str, count: int, batch: list[int]
+) -> Results:
+    """An image with no such plan gets the model's own."""
+    plans = {
+        i: plan for i, plan in zip(batch, typed_plans(models[0], dataset, batch, oracle), strict=True) if plan
+    }
+    others, results = [image for image in batch if image not in plans], dict[int, list[Captioned]]()
+    if plans:
+        results.update(
+            zip(
+                plans,
+                follow(models, list(map(dataset.stored, plans)), list(plans.values()), count),
+                strict=True,
+            )
+        )
+    if others:
+        results.update(
+            zip(others, write_captions(models, list(map(dataset.stored, others)), count), strict=True)
+        )
+    return [results[image] for image in batch]
 
 
 def _first_plans(dataset: Dataset, images: list[int]) -> Plans:

@@ -1,4 +1,4 @@
-"""A person's say in which noun phrases CompCap starts from: `--phrase`, `--ban` and `--weight`."""
+"""A person's say in a caption: HS-PLAN's `--plan`, and CompCap's `--phrase`, `--ban` and `--weight`."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError
 from captionplan.models.compcap.phrase import Text
 from captionplan.models.compcap.settings import MAX_PHRASES
+from captionplan.pipeline.typed_plans import Asked, parse_plan
 from captionplan.progress import say
 
 MAX_WORDS = 20  # in a typed phrase
@@ -22,9 +23,18 @@ MAX_WORDS = 20  # in a typed phrase
 class Steering:
     phrases: list[Text] = field(default_factory=list)  # the whole pool, in place of the classifier's
     weights: list[tuple[Text, float]] = field(default_factory=list)  # for phrases that hold these words
+    plan: list[Asked] = field(default_factory=list)
 
     @classmethod
-    def parse(cls, phrases: Sequence[str], bans: Sequence[str], weights: Sequence[str]) -> Self:
+    def parse(
+        cls,
+        phrases: Sequence[str] = (),
+        bans: Sequence[str] = (),
+        weights: Sequence[str] = (),
+        plan: str | Sequence[str | int] | None = None,
+    ) -> Self:
+        if plan is not None and (phrases or bans or weights):
+            raise InputError("A plan is for HS-PLAN, and phrases are for CompCap. Give one kind.")
         if phrases and (bans or weights):
             raise InputError("--phrase replaces the phrases that --ban and --weight act on. Give one kind.")
         if len(phrases) > MAX_PHRASES:
@@ -37,9 +47,11 @@ class Steering:
                 for listed, x, option in lists
                 for text in listed.strip(", ").split(",")
             ],
+            [] if plan is None else parse_plan(plan),
         )
 
-    def __bool__(self) -> bool:
+    @property
+    def composes(self) -> bool:
         return bool(self.phrases or self.weights)
 
     def factors(self, phrases: Sequence[Text]) -> Tensor:
@@ -53,6 +65,9 @@ class Steering:
         if not factors.any():
             raise InputError("Every phrase that the model knows is banned. Ban fewer.")
         return factors
+
+
+UNSTEERED = Steering()
 
 
 def _spelling(words: Text) -> str:

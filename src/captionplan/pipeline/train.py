@@ -166,6 +166,7 @@ class _Job:
             inventory=self.inventory,
             kind=dataset.features.kind,
             tagger=dataset.features.tagger,
+            synonyms=dataset.synonyms,
             seen=_seen(dataset, start),
             scaling=ledger.data.batches.scaling,
             weights=ledger.weights,

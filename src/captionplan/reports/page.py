@@ -3,18 +3,16 @@
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from captionplan.data.record import at_point
 from captionplan.reports.tables import Table
+from captionplan.reports.templates import render
 
 SAMPLES = 3
 
 
 def page(tables: Sequence[Table], figures: Mapping[str, bytes]) -> str:
-    loader = PackageLoader("captionplan.reports", "")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    return templates.get_template("page.html").render(
+    return render(
+        "page.html",
         measured=[table for table in tables if not table.quoted],
         quoted=[table for table in tables if table.quoted],
         figures={name: b64encode(svg).decode() for name, svg in figures.items()},

@@ -18,7 +18,10 @@ DIVERSITY = {
     "vocabulary usage %": ("vocabulary_usage", 100),
     "dataset distance": ("dataset_distance", 1),
     "image distance": ("image_distance", 1),
+    "captions an image": ("captions_an_image", 1),
+    "best CIDEr-D (oracle)": ("oracle_best_cider", 1),
 }
+OBEDIENCE = {"mentioned %": ("mentioned", 100), "in order %": ("in_order", 100)}
 UNRESOLVED = "†"
 UNPLACED = Placing(study="records", title="Records", row="", number=0)
 
@@ -79,7 +82,10 @@ def _measured(rows: list[Row]) -> Table:
         columns.append(_plain(placing.x_label, [row.x for row in rows], "g"))
     if seeded := any(len(row.records) > 1 for row in rows):
         columns.append(_plain("seeds", [sum(len(r.models) for r in row.records) for row in rows], "d"))
-    measures = list(_diversity(rows) if placing.show == "diversity" else _scores(rows))
+    if placing.show == "diversity":
+        measures = [*_measures(rows, "diversity", DIVERSITY), *_scores(rows, [COMPARED])]
+    else:
+        measures = [*_measures(rows, "obedience", OBEDIENCE), *_scores(rows, SCORES)]
     columns += [column for column in measures if any(column.shown)]
     notes = [
         placing.about,
@@ -99,7 +105,9 @@ def _measured(rows: list[Row]) -> Table:
     if len(rows) < placing.rows:
         notes.append(f"Only {len(rows)} of the study's {placing.rows} rows for this table are here.")
     if any(row.records[0].oracle for row in rows):
-        notes.append("Oracle rows read the references, and are upper bounds.")
+        notes.append(
+            "Oracle rows are given something from the references, so they are not the model's own scores."
+        )
     dataset = f"{first.dataset['name']} ({first.dataset['fingerprint'][:6]})"
     split = f"{'made-up ' * first.made_up_split}{first.split} split"
     return Table(
@@ -113,21 +121,21 @@ def _measured(rows: list[Row]) -> Table:
     )
 
 
-def _scores(rows: list[Row]) -> Iterator[Column]:
-    for name in SCORES:
+def _scores(rows: list[Row], names: Sequence[str]) -> Iterator[Column]:
+    for name in names:
         yield _spreads(
             name, [row.spread([record.scores.get(name) for record in row.records]) for row in rows], ".1f"
         )
 
 
-def _diversity(rows: list[Row]) -> Iterator[Column]:
-    for heading, (key, scale) in DIVERSITY.items():
-        found = [[(record.diversity or {}).get(key) for record in row.records] for row in rows]
+def _measures(rows: list[Row], part: str, headings: dict[str, tuple[str, int]]) -> Iterator[Column]:
+    for heading, (key, scale) in headings.items():
+        found = [[(getattr(record, part) or {}).get(key) for record in row.records] for row in rows]
         spreads = [
             row.spread([value and value * scale for value in own])
             for row, own in zip(rows, found, strict=True)
         ]
-        yield _spreads(heading, spreads, ".2f" if scale == 1 else ".1f")
+        yield _spreads(heading, spreads, ".2f" if key.endswith("distance") else ".1f")
 
 
 def _plain(heading: str, values: Sequence[Value], form: str) -> Column:

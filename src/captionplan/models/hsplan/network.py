@@ -70,6 +70,10 @@ class HSPlan(nn.Module):
         assert self.pointer is not None
         return self.pointer(self.reconstruction(regions), regions.mask, may_stop)
 
+    def likeliest_plans(self, regions: Regions, count: int) -> Tensor:
+        assert self.pointer is not None
+        return self.pointer.likeliest(self.reconstruction(regions), regions.mask, count)
+
     def rank(self, regions: Regions) -> Tensor:
         """[B, N] each region's place when the pointer has to order them all."""
         return places(self.plan(regions, may_stop=False).regions, regions.mask.shape[1])

@@ -9,12 +9,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.batch import NO_REGION, Plans, Regions
+from captionplan.data.vocabulary import EOS, SPECIALS
+from captionplan.decoding.beam import BeamSettings, best_captions
 from captionplan.decoding.stepper import may_look
 from captionplan.linear import Linear
 from captionplan.models.hsplan.plans import UNPLACED, places, with_stop, with_tail
 from captionplan.models.layers.decoder import Decoder
 from captionplan.models.layers.encoder import Encoder, LayerSizes
 from captionplan.models.layers.packing import Packing
+
+STEPS_SEARCHED = 4  # for other plans than the greedy one. Few captions name more things
 
 
 class Pointer(nn.Module):
@@ -67,6 +71,14 @@ class Pointer(nn.Module):
                 break
         return Plans(torch.stack(steps, dim=1), images)
 
+    @torch.no_grad()
+    def likeliest(self, semantic: Tensor, mask: Tensor, count: int) -> Tensor:
+        """[B, count, M] each image's best plans by beam search, and empty ones where it has fewer."""
+        settings = BeamSettings(count, length_penalty=1)
+        steps = min(STEPS_SEARCHED, mask.shape[1] if self.stops else int(mask.sum(dim=1).min()))
+        found = best_captions(_PointerStepper(self, semantic, mask, steps), settings, steps, count)
+        return (found - len(SPECIALS)).clamp(min=NO_REGION)
+
     def _encode(self, semantic: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The encoded regions [B, N, D] (Eq 6), and the same with the edge symbol [B, N + 1, D]."""
         encoded = self.encoder(semantic, mask)
@@ -75,3 +87,29 @@ class Pointer(nn.Module):
     def _point(self, hidden: Tensor, choices: Tensor) -> Tensor:
         """Eq 10's logits [B, L, N + 1]. The scale is a constant folded out of W_p."""
         return (self.bilinear(hidden) @ choices.mT).float() * hidden.shape[-1] ** -0.5
+
+
+class _PointerStepper:
+    """The pointer as a decoder whose words are the regions, and whose end token is the stop symbol."""
+
+    def __init__(self, pointer: Pointer, semantic: Tensor, mask: Tensor, steps: int) -> None:
+        encoded, self.choices = pointer._encode(semantic, mask)
+        self.pointer, self.cache = pointer, pointer.decoder.start(encoded, mask, steps)
+        self.allowed = F.pad(mask, (0, 1), value=pointer.stops)[:, None]  # [B, hypotheses, N + 1]
+        self.rows, self.device = len(mask), mask.device
+
+    def step(self, words: Tensor) -> Tensor:
+        stop, rows = self.choices.shape[1] - 1, torch.arange(len(words), device=self.device)
+        chosen = torch.where(words < len(SPECIALS), stop, words - len(SPECIALS))
+        self.allowed = self.allowed.scatter(
+            2, chosen[..., None], (chosen == stop)[..., None] & self.pointer.stops
+        )
+        hidden = self.pointer.decoder.step(self.choices[rows[:, None], chosen], self.cache)
+        pointed = self.pointer._point(hidden, self.choices).masked_fill(~self.allowed, -torch.inf)
+        logits = F.pad(pointed[..., :stop], (len(SPECIALS), 0))
+        logits[..., EOS] = pointed[..., stop]
+        return logits
+
+    def keep(self, rows: Tensor, parents: Tensor) -> None:
+        self.cache.keep(rows, parents)
+        self.choices, self.allowed = self.choices[rows], self.allowed[rows[:, None], parents]

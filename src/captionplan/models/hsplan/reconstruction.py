@@ -23,13 +23,17 @@ class LabelAttention(nn.Module):
 
     def forward(self, visual: Tensor, labels: Tensor) -> Tensor:
         """What Eq 5 adds to `visual` [B, N, D], given `labels` [B, N, K]."""
+        weights, words = self.attend(visual, labels)
+        return self.mix((weights[..., None] * words).sum(dim=2)).relu()  # Eq 4
+
+    def attend(self, visual: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Eq 3's weights [B, N, K], and the label words [B, N, K, D]."""
         absent = labels == NO_LABEL
         words = self.embedding(labels.masked_fill(absent, 0))
         similarity = (words * visual[:, :, None]).sum(dim=-1)
         # A finite floor, and zeroing afterwards, keep a region with no labels from giving NaN.
         similarity = similarity.masked_fill(absent, torch.finfo(similarity.dtype).min)
-        weights = similarity.softmax(dim=-1).masked_fill(absent, 0)  # Eq 3
-        return self.mix((weights[..., None] * words).sum(dim=2)).relu()  # Eq 4
+        return similarity.softmax(dim=-1).masked_fill(absent, 0), words
 
 
 class Reconstruction(RegionProjection):
@@ -45,3 +49,7 @@ class Reconstruction(RegionProjection):
             return super().forward(regions)
         visual = self.visual(regions)
         return self.norm(visual + self.labels(visual, regions.labels))  # Eq 5
+
+    def label_weights(self, regions: Regions) -> Tensor | None:
+        """[B, N, K] what the paper's Figure 3 shows."""
+        return None if self.labels is None else self.labels.attend(self.visual(regions), regions.labels)[0]

@@ -117,7 +117,12 @@ class Expansion:
         search += self._filled(_assignments(study.evaluate.set) + _assignments(row.evaluate.set), point)
         stored_recipe(plain, search)
         lent = lender.folder if lender else None
-        asked = Search(best=evaluation.best, plans=evaluation.plans, phrases_from=lent)
+        asked = Search(
+            best=evaluation.best,
+            plans=evaluation.plans,
+            phrases_from=lent,
+            unconstrained=evaluation.unconstrained,
+        )
         asked.check(recipe, "Its model", evaluation.oracle, row.ensemble)
         if training.stages[-1] in UNFINISHED:
             raise InputError(f"A model cannot write after {training.stages[-1]}. Go `through` a later stage.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from captionplan.data.dataset import Dataset
+from captionplan.data.dataset import Dataset, check_split
 from captionplan.data.inventory import Inventory
 from captionplan.data.record import Placing, Record
 from captionplan.data.storage import fingerprint
@@ -16,7 +16,7 @@ from captionplan.metrics.scoring import choose_metrics
 from captionplan.pipeline import provenance
 from captionplan.pipeline.chain import Link
 from captionplan.pipeline.devices import Devices
-from captionplan.pipeline.evaluate import check_split, evaluate
+from captionplan.pipeline.evaluate import evaluate
 from captionplan.pipeline.networks import Search, build_network
 from captionplan.pipeline.preflight import choose_stages
 from captionplan.pipeline.study.jobs import Job, Training
@@ -130,7 +130,7 @@ class Runner:
             checkpoints,
             self.datasets[job.data].folder,
             self.split,
-            search=Search(None, options.best, job.search, options.plans, lender),
+            search=Search(None, options.best, job.search, options.plans, lender, options.unconstrained),
             metrics=",".join([*choose_metrics(self.metrics), *(earlier.scores if earlier else [])]),
             oracle=options.oracle,
             devices=Devices(self.devices.accelerator),
@@ -154,7 +154,7 @@ class Runner:
         dataset, options = self.datasets[job.data], job.evaluation
         trees = options.oracle and dataset.parses and dataset.parses.fingerprint
         search = dict(change.split("=", 1) for change in job.search)
-        how = [search, options.oracle, options.plans, options.best]
+        how = [search, options.oracle, options.plans, options.best, options.unconstrained]
         return replace(job.placing, key=fingerprint([models, dataset.fingerprint, self.split, trees, how]))
 
     def _placing_now(self, record: Record) -> Placing | None:

@@ -52,6 +52,7 @@ class Evaluation(_Section):
     oracle: str | None = None
     plans: str | None = None
     phrases_from: str | None = None  # a row
+    unconstrained: bool = False
     best: int = Field(default=1, ge=1, le=100)
     set: dict[str, Any] = {}
 

@@ -1,0 +1,149 @@
+"""The Python interface. Its names are imported from `captionplan`, and docs/python.md describes them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from captionplan import shipped
+from captionplan.data.dataset import Dataset
+from captionplan.errors import InputError, some
+from captionplan.ingest.photos import read_photo
+from captionplan.metrics.scoring import Scorer, choose_metrics
+from captionplan.pipeline.caption import Describer, Picture
+from captionplan.pipeline.captioning import Captioned, PlannedRegion
+from captionplan.pipeline.composing import Composed, StartingPhrase
+from captionplan.pipeline.drawing import backdrop, panel
+from captionplan.pipeline.networks import MOST_CAPTIONS
+from captionplan.pipeline.steering import Steering
+from captionplan.progress import say
+from captionplan.reports.cards import Card, notebook_cell
+
+AnyPath = str | PathLike[str]
+AnyImage = AnyPath | Image.Image | int
+
+
+@dataclass(frozen=True)
+class Result:
+    """A caption, and how it came about. In a notebook it draws itself."""
+
+    image: str | int
+    caption: str
+    plan: list[PlannedRegion]  # HS-PLAN's steps, each with `label`, `box` and `region`
+    phrases: list[StartingPhrase]  # CompCap's, each with `text`, `probability` and `used`
+    tree: dict[str, Any] | None  # CompCap's
+    _card: Callable[[], Card] = field(repr=False, compare=False)
+
+    def _repr_html_(self) -> str:
+        return notebook_cell(self._card())
+
+
+class Model:
+    """A trained captioner. `load` makes one."""
+
+    def __init__(self, describer: Describer) -> None:
+        self._describer = describer
+        self._datasets: dict[Path, Dataset] = {}
+
+    def __repr__(self) -> str:
+        return f"<captionplan.Model {self._describer.model.name}>"
+
+    def caption(
+        self,
+        image: AnyImage,
+        *,
+        data: AnyPath | None = None,
+        plan: str | Sequence[str | int] | None = None,
+        phrases: Sequence[str] = (),
+    ) -> Result:
+        """Caption a photo's file, a PIL image or, with the dataset folder as `data`, a stored image's id.
+
+        `plan` is for HS-PLAN: things or region numbers, in order. `phrases` are for CompCap to join.
+        """
+        return self.captions(image, 1, data=data, plan=plan, phrases=phrases)[0]
+
+    def captions(
+        self,
+        image: AnyImage,
+        best: int,
+        *,
+        data: AnyPath | None = None,
+        plan: str | Sequence[str | int] | None = None,
+        phrases: Sequence[str] = (),
+    ) -> list[Result]:
+        """Like `caption`, with up to `best` different results."""
+        if not 1 <= best <= MOST_CAPTIONS:
+            raise InputError(f"`best` is from 1 to {MOST_CAPTIONS}, not {best}.")
+        steering = Steering.parse([phrases] if isinstance(phrases, str) else phrases, plan=plan)
+        self._describer.check(steering)
+        (described,) = self._describer([self._picture(image, data)], best, steering)
+        return [self._result(described.picture, result) for result in described.results]
+
+    def _picture(self, image: AnyImage, data: AnyPath | None) -> Picture:
+        if data is not None:
+            if (folder := Path(data).expanduser().resolve()) not in self._datasets:
+                self._datasets[folder] = Dataset.load(folder)
+            dataset = self._datasets[folder]
+            return self._describer.stored(dataset, dataset.find([str(image)]))[0]
+        if isinstance(image, Image.Image):
+            return self._describer.read(
+                {str(getattr(image, "filename", "") or "the image"): read_photo(image)}
+            )[0]
+        if not isinstance(image, str | PathLike):
+            raise InputError(
+                f"Give one photo's path, a PIL image, or an id with `data`, not {type(image).__name__}."
+            )
+        read_photo(path := Path(image).expanduser())  # a bad one is named before the detector loads
+        return self._describer.read({str(image): path})[0]
+
+    def _result(self, picture: Picture, made: Captioned | Composed) -> Result:
+        model = self._describer.model
+
+        def card() -> Card:
+            return Card(
+                str(picture.id),
+                backdrop(picture, model.checkpoint.kind),
+                [panel(model, picture.regions, made)],
+            )
+
+        if isinstance(made, Composed):
+            return Result(made.image, made.caption, [], made.phrases, made.tree, card)
+        return Result(made.image, made.caption, made.plan, [], None, card)
+
+
+def load(run: AnyPath = shipped.HSPLAN, *, stage: str | None = None) -> Model:
+    """A run folder, a checkpoint, or a model that ships: "hsplan" or "compcap"."""
+    return Model(Describer(Path(run).expanduser(), stage))
+
+
+def score(
+    captions: Sequence[str] | Mapping[Any, str],
+    references: Sequence[Sequence[str]] | Mapping[Any, Sequence[str]],
+    *,
+    metrics: str | None = None,
+) -> dict[str, float]:
+    """Scores times 100, for one caption an image. Give two lists in one order, or two mappings by image.
+
+    `metrics` is as for the `score` command. One that cannot run is reported on standard error and left out.
+    """
+    if isinstance(captions, Mapping) and isinstance(references, Mapping):
+        if strangers := [image for image in captions if image not in references]:
+            raise InputError(f"There are no references for {some(list(map(repr, strangers)))}.")
+        captions, references = list(captions.values()), [references[image] for image in captions]
+    if isinstance(captions, str | Mapping) or isinstance(references, str | Mapping):
+        raise InputError("Give the captions and the references as two lists, or as two mappings.")
+    texts, truths = list(captions), [[own] if isinstance(own, str) else list(own) for own in references]
+    if len(texts) != len(truths) or not texts or not all(truths):
+        raise InputError(
+            f"Each caption needs its references. There are {len(texts)} and {sum(map(bool, truths))}."
+        )
+    if not all(isinstance(text, str) for own in (texts, *truths) for text in own):
+        raise InputError("Each caption and reference has to be a string. For a Result, give its `.caption`.")
+    scorer = Scorer(choose_metrics(metrics))
+    found = scorer(texts, truths)
+    for name in found.unavailable.keys() - scorer.unavailable.keys():
+        say(f"{name} is left out: {found.unavailable[name]}")
+    return found.scores

@@ -1,0 +1,142 @@
+"""The commands that show what a model says of images."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from captionplan import shipped
+from captionplan.cli import show
+from captionplan.cli.options import AsJson, Best, Changes, OutFolder, Overwrite, Split, Unconstrained
+from captionplan.errors import InputError
+
+if TYPE_CHECKING:
+    from captionplan.pipeline.subjects import Subjects
+
+Photos = Annotated[list[Path] | None, Argument(metavar="[PHOTO]...", help="Photos, or folders of them.")]
+Data = Annotated[Path | None, Option(metavar="DIR", help="A dataset, whose stored images are used.")]
+Images = Annotated[list[str] | None, Option(metavar="ID", help="An image of --data. May be repeated.")]
+Folder = Annotated[Path | None, Option("--photos", metavar="DIR", help="The folder that has the photos.")]
+Plan = Annotated[
+    str | None, Option(metavar="A,B", help="HS-PLAN: the things to mention, in order, or region numbers.")
+]
+Phrases = Annotated[
+    list[str] | None, Option(metavar="TEXT", help="CompCap: a phrase to use. May be repeated.")
+]
+RUN = "A run folder, a checkpoint, or hsplan or compcap, which ship."
+
+
+def caption(
+    photos: Photos = None,
+    run: Annotated[Path | None, Option("--run", metavar="RUN", help=RUN)] = None,
+    data: Data = None,
+    image: Images = None,
+    plan: Plan = None,
+    regions: Annotated[bool, Option("--regions", help="Also list each image's regions by number.")] = False,
+    unconstrained: Unconstrained = False,
+    best: Best = 1,
+    phrase: Phrases = None,
+    ban: Annotated[
+        list[str] | None, Option(metavar="WORDS", help="CompCap: no phrase with these words.")
+    ] = None,
+    weight: Annotated[
+        list[str] | None, Option(metavar="WORDS=X", help="CompCap: scale such phrases' probability.")
+    ] = None,
+    changes: Changes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Caption photos or stored images, and show their plans or trees."""
+    if bool(photos) == bool(data) or bool(data) != bool(image):
+        raise InputError("Give either photos, or both --data and --image.")
+    from captionplan.pipeline.caption import Describer
+    from captionplan.pipeline.captioning import all_regions
+    from captionplan.pipeline.networks import Search
+    from captionplan.pipeline.steering import Steering
+
+    steering = Steering.parse(phrase or [], ban or [], weight or [], plan)
+    search = Search(overrides=changes or (), unconstrained=unconstrained)
+    describer = Describer(run or (shipped.COMPCAP if steering.composes else shipped.HSPLAN), search=search)
+    describer.check(steering)
+    entries = []
+    for own in describer(_subjects(photos, data, image).pictures(describer), best, steering):
+        listed = all_regions(own.picture.regions, describer.model.checkpoint.kind) if regions else []
+        extra = {"regions": listed} if regions else {}
+        entries += [asdict(result) | extra for result in own.results]
+        if not as_json:
+            show.captions(own.results, listed)
+    if as_json:
+        show.as_json(entries)
+
+
+def gallery(
+    out: Annotated[Path, Option(metavar="FILE", help="The page to write.")] = Path("gallery.html"),
+    photos: Photos = None,
+    run: Annotated[
+        list[Path] | None, Option("--run", metavar="RUN", help=f"{RUN} Two are set side by side.")
+    ] = None,
+    data: Data = None,
+    split: Split = "val",
+    image: Images = None,
+    folder: Folder = None,
+    plan: Plan = None,
+    phrase: Phrases = None,
+    limit: Annotated[int, Option(min=1, max=10_000, metavar="N", help="The most images to draw.")] = 1000,
+) -> None:
+    """Draw captions with their plans or trees, on one HTML page."""
+    from captionplan.pipeline.gallery import gallery
+    from captionplan.pipeline.steering import Steering
+
+    steering = Steering.parse(phrase or [], plan=plan)
+    runs = run or [shipped.COMPCAP if steering.composes else shipped.HSPLAN]
+    gallery(runs, _subjects(photos, data, image, split, folder), out, limit, steering)
+    print(out)
+
+
+def judge(
+    runs: Annotated[tuple[Path, Path], Argument(metavar="RUN RUN", help=RUN)],
+    out: OutFolder,
+    data: Data = None,
+    split: Split = "test",
+    folder: Folder = None,
+    images: Annotated[int, Option(min=1, max=1000, metavar="N", help="How many to draw at random.")] = 100,
+    seed: Annotated[int, Option(min=0, help="For the images, their order and their sides.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Make a blind page on which people compare two runs' captions."""
+    if not (data or folder):
+        raise InputError("Give --photos, or --data, or both.")
+    from captionplan.pipeline.judge import judge
+
+    print(judge(runs, _subjects(None, data, None, split, folder), out, images, seed, overwrite))
+
+
+def tally(
+    key: Annotated[Path, Argument(metavar="KEY", help="The key.json from `judge`, or its folder.")],
+    answers: Annotated[
+        list[Path], Argument(metavar="ANSWERS...", help="The judges' files, or folders of them.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Add up the judges' answers into win, lose and tie."""
+    from captionplan.pipeline.tally import tally
+
+    (show.as_json if as_json else show.tally)(tally(key, answers))
+
+
+def _subjects(
+    photos: list[Path] | None,
+    data: Path | None,
+    ids: list[str] | None,
+    split: str = "val",
+    folder: Path | None = None,
+) -> "Subjects":
+    from captionplan.pipeline import subjects
+
+    if data and not photos:
+        return subjects.Stored.of(data, ids or [], split, folder)
+    if data or ids or not (photos or folder):
+        raise InputError(
+            "Give either photos, or --data. The folder of a dataset's photos goes after --photos."
+        )
+    return subjects.Photos.at([*(photos or []), *filter(None, [folder])])

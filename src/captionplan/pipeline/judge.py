@@ -1,0 +1,45 @@
+"""`judge`: a blind page on which people compare two runs, and its key."""
+
+import random
+from dataclasses import asdict
+from pathlib import Path
+
+from captionplan.data.storage import fingerprint, written_whole
+from captionplan.ingest.photos import read_photo
+from captionplan.pipeline.caption import Describer
+from captionplan.pipeline.outputs import check_free
+from captionplan.pipeline.subjects import Subjects
+from captionplan.progress import say
+from captionplan.reports.cards import Backdrop
+from captionplan.reports.judging import ANSWERS, CRITERIA, KEY, KEY_FILE, Key, Pair
+from captionplan.reports.templates import render
+
+PAGE_FILE = "judge.html"
+
+
+def judge(
+    runs: tuple[Path, Path], subjects: Subjects, out: Path, images: int, seed: int, overwrite: bool
+) -> Path:
+    check_free(out, [PAGE_FILE, KEY_FILE], overwrite)
+    describers, subjects = list(map(Describer, runs)), subjects.sample(images, seed)
+    first, second = (describer(subjects.pictures(describer)) for describer in describers)
+    chance = random.Random(f"sides {seed}")
+    swaps = chance.sample([False, True] * -(-len(first) // 2), len(first))  # as near to half as it goes
+    pairs, shown = [], []
+    for ours, theirs, swap, references in zip(first, second, swaps, subjects.references, strict=True):
+        a, b = (own.results[0].caption for own in ((theirs, ours) if swap else (ours, theirs)))
+        pairs.append(Pair(str(ours.picture.id), (a, b), "b" if swap else "a"))
+        photo = ours.picture.photo
+        shown.append(((a, b), photo and Backdrop.of_photo(read_photo(photo)).source, references))
+    names = (describers[0].model.name, describers[1].model.name)
+    key = Key(fingerprint([names, list(map(asdict, pairs))]), names, pairs)
+    if same := sum(pair.captions[0] == pair.captions[1] for pair in pairs):
+        say(f"The two captions are the same for {same} of the {len(pairs)} images.")
+    page = render(
+        "judge.html", pairs=shown, criteria=CRITERIA, stamp=ANSWERS.stamp() | {"comparison": key.comparison}
+    )
+    KEY.write_json(out / KEY_FILE, asdict(key))
+    with written_whole(out / PAGE_FILE) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+    say(f"Send the judges the page alone. Keep {out / KEY_FILE} for `captionplan tally`.")
+    return out / PAGE_FILE

@@ -1,0 +1,115 @@
+"""An image with what one or two models made of it, as the gallery and a notebook draw it."""
+
+import io
+import math
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from PIL import Image
+
+from captionplan.reports.templates import render
+
+SIDE = 400  # of a drawing's longer edge
+STORED_SIDE = 560  # the most pixels that a page keeps of a photo
+BADGE = 11  # the radius of a step's number
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A region on the drawing."""
+
+    region: int
+    label: str
+    box: list[float] | None  # as fractions of the image
+    weights: list[tuple[str, float]] = field(default_factory=list)  # over its label words (HS-PLAN Eq 3)
+
+
+@dataclass(frozen=True)
+class Panel:
+    model: str
+    words: list[tuple[str, int | None]]  # the caption's, each with its place among `steps` and then `others`
+    steps: list[Mark] = field(default_factory=list)
+    others: list[Mark] = field(default_factory=list)  # named by the caption, and not planned
+    phrases: list[tuple[str, float, bool]] = field(default_factory=list)  # with whether each was used
+    tree: dict[str, Any] | None = None
+    score: float | None = None
+
+
+@dataclass(frozen=True)
+class Backdrop:
+    """The photo or, where there is none, the regions' outlines."""
+
+    size: Point
+    source: str | None = None
+    outlines: list[Mark] = field(default_factory=list)
+
+    @classmethod
+    def of_photo(cls, photo: Image.Image) -> "Backdrop":
+        small, buffer = photo.copy(), io.BytesIO()
+        small.thumbnail((STORED_SIDE, STORED_SIDE))
+        small.save(buffer, "JPEG", quality=80, comment="")
+        return cls(_fitted(*photo.size), f"data:image/jpeg;base64,{b64encode(buffer.getvalue()).decode()}")
+
+    @classmethod
+    def of_regions(cls, size: Sequence[int], regions: Sequence[Mark]) -> "Backdrop":
+        return cls(_fitted(size[0] or 4, size[1] or 3), outlines=[mark for mark in regions if mark.box])
+
+    def place(self, box: Sequence[float]) -> tuple[float, float, float, float]:
+        """x, y, width and height in the drawing."""
+        left, top, right, bottom = (
+            round(edge * side, 1) for edge, side in zip(box, self.size * 2, strict=True)
+        )
+        return left, top, round(right - left, 1), round(bottom - top, 1)
+
+    def badges(self, steps: Sequence[Mark]) -> dict[int, Point]:
+        """Where each step's number goes: at its box's centre, or as near as leaves room for an arrow."""
+        placed: dict[int, Point] = {}
+        for step, mark in enumerate(steps):
+            if mark.box:
+                x, y, width, height = self.place(mark.box)
+                spots = list(self._around(x + width / 2, y + height / 2))
+                free = (
+                    at for at in spots if all(math.dist(at, other) > 4 * BADGE for other in placed.values())
+                )
+                placed[step] = next(free, spots[0])
+        return placed
+
+    def arrows(self, steps: Sequence[Mark]) -> Iterator[tuple[Point, float, float]]:
+        """Each one's start, angle in degrees and length."""
+        for start, end in pairwise(self.badges(steps).values()):
+            angle = math.degrees(math.atan2(end[1] - start[1], end[0] - start[0]))
+            yield start, round(angle, 1), round(math.dist(start, end) - BADGE - 2, 1)
+
+    def _around(self, x: float, y: float) -> Iterator[Point]:
+        for right, down in ((0, 0), (0, 1), (1, 0), (-1, 0), (0, -1), (1, 1), (-1, -1), (2, 0), (-2, 0)):
+            moved = (x + 5 * BADGE * right, y + 5 * BADGE * down)
+            across, high = (
+                round(max(BADGE, min(at, side - BADGE)), 1) for at, side in zip(moved, self.size, strict=True)
+            )
+            yield across, high
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    backdrop: Backdrop
+    panels: list[Panel]
+    references: list[str] = field(default_factory=list)
+
+
+def gallery_page(cards: Sequence[Card], title: str, notes: Sequence[str]) -> str:
+    return render("gallery.html", cards=cards, title=title, notes=notes)
+
+
+def notebook_cell(card: Card) -> str:
+    return render("cell.html", card=card)
+
+
+def _fitted(width: float, height: float) -> Point:
+    scale = SIDE / max(width, height)
+    return round(width * scale, 1), round(height * scale, 1)

@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+import captionplan
+from tests.samples import scores
+
+
+def test_the_public_names_are_few():
+    assert dir(captionplan) == ["InputError", "Model", "Result", "load", "score"]
+    assert all(getattr(captionplan, name).__doc__ for name in dir(captionplan))
+
+
+def test_a_result_is_the_commands_and_draws_itself(cli, finished_run, scenes):
+    options = ["--run", finished_run]
+    (printed,) = json.loads(
+        cli("caption", *options, "--data", scenes, "--image", "scene00038", "--plan", "1,0", "--json").out
+    )
+    result = captionplan.load(str(finished_run)).caption("scene00038", data=scenes, plan=[1, 0])
+    assert (result.caption, list(map(vars, result.plan))) == (printed["caption"], printed["plan"])
+    assert result._repr_html_().count('<g class="badge') == 2
+    assert "_card" not in repr(result)
+
+
+def test_compcap_joins_the_phrases_given(compcap_run, scenes):
+    model = captionplan.load(compcap_run)
+    result = model.caption("scene00038", data=scenes, phrases=["a dog", "the beach"])
+    assert [(phrase.text, phrase.used) for phrase in result.phrases] == [("a dog", True), ("the beach", True)]
+    assert (result.tree["text"], result.plan) == (result.caption, [])
+    assert "<li>the beach</li>" in result._repr_html_()
+    with pytest.raises(captionplan.InputError, match="does not plan"):
+        model.caption("scene00038", data=scenes, plan="dog")
+
+
+def test_a_stage_can_be_chosen(finished_run):
+    assert repr(captionplan.load(finished_run, stage="joint")).endswith("joint/model.ckpt>")
+
+
+def test_scores_from_lists_or_mappings():
+    captions, references = ["a dog runs", "a cat"], [["A dog runs.", "a dog"], ["a cat sits"]]
+    expected = scores(captions, references)
+    assert captionplan.score(captions, references) == expected
+    by_image = {"x": ["unused"], 2: "a cat sits", 1: references[0]}
+    assert captionplan.score({1: captions[0], 2: captions[1]}, by_image) == expected
+    assert list(captionplan.score(captions, references, metrics="cider")) == ["CIDEr-D"]
+
+
+@pytest.mark.parametrize(
+    ("captions", "references", "message"),
+    [
+        (["a", "b"], [["a"]], "2 and 1"),
+        (["a"], [[]], "1 and 0"),
+        ({1: "a"}, {"1": ["a"]}, "no references for 1"),
+        ({1: "a"}, [["a"]], "two lists"),
+        ("a dog", ["a dog"], "two lists"),
+        ([["a"]], [["a"]], "string"),
+    ],
+)
+def test_scoring_refuses_what_does_not_pair(captions, references, message):
+    with pytest.raises(captionplan.InputError, match=message):
+        captionplan.score(captions, references)
