@@ -10,14 +10,13 @@ from typing import Any
 
 import torch
 
-import captionplan
 from captionplan.hardware import Precision, resolved
 from captionplan.ranks import Ranks
 
 
 def commit() -> str | None:
     """The commit of the running code, from its checkout or from how pip installed it."""
-    root = Path(captionplan.__file__).parents[2]
+    root = Path(__file__).parents[3]
     if (root / ".git").exists() and (root / "src" / "captionplan").is_dir():
         command = ["git", "-C", str(root), "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
         try:
