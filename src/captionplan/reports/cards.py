@@ -15,6 +15,7 @@ from captionplan.reports.templates import render
 SIDE = 400  # of a drawing's longer edge
 STORED_SIDE = 560  # the most pixels that a page keeps of a photo
 BADGE = 11  # the radius of a step's number
+ROOM = 60  # between two numbers
 
 Point = tuple[float, float]
 
@@ -67,16 +68,14 @@ class Backdrop:
         return left, top, round(right - left, 1), round(bottom - top, 1)
 
     def badges(self, steps: Sequence[Mark]) -> dict[int, Point]:
-        """Where each step's number goes: at its box's centre, or as near as leaves room for an arrow."""
+        """Where each step's number goes: on the first corner of its box that leaves room for an arrow."""
         placed: dict[int, Point] = {}
         for step, mark in enumerate(steps):
             if mark.box:
                 x, y, width, height = self.place(mark.box)
-                spots = list(self._around(x + width / 2, y + height / 2))
-                free = (
-                    at for at in spots if all(math.dist(at, other) > 4 * BADGE for other in placed.values())
-                )
-                placed[step] = next(free, spots[0])
+                corners = [self._inside(at, high) for high in (y, y + height) for at in (x + width, x)]
+                rooms = [min([ROOM, *(math.dist(at, other) for other in placed.values())]) for at in corners]
+                placed[step] = corners[rooms.index(max(rooms))]
         return placed
 
     def arrows(self, steps: Sequence[Mark]) -> Iterator[tuple[Point, float, float]]:
@@ -85,13 +84,9 @@ class Backdrop:
             angle = math.degrees(math.atan2(end[1] - start[1], end[0] - start[0]))
             yield start, round(angle, 1), round(math.dist(start, end) - BADGE - 2, 1)
 
-    def _around(self, x: float, y: float) -> Iterator[Point]:
-        for right, down in ((0, 0), (0, 1), (1, 0), (-1, 0), (0, -1), (1, 1), (-1, -1), (2, 0), (-2, 0)):
-            moved = (x + 5 * BADGE * right, y + 5 * BADGE * down)
-            across, high = (
-                round(max(BADGE, min(at, side - BADGE)), 1) for at, side in zip(moved, self.size, strict=True)
-            )
-            yield across, high
+    def _inside(self, x: float, y: float) -> Point:
+        width, height = self.size
+        return round(max(BADGE, min(x, width - BADGE)), 1), round(max(BADGE, min(y, height - BADGE)), 1)
 
 
 @dataclass(frozen=True)
