@@ -28,7 +28,8 @@ def test_commands_parse_and_links_lead_somewhere(page):
     for name, *arguments in commands("\n".join(blocks(page, "sh"))):
         get_command(app).commands[name].make_context(name, arguments)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        assert (path := page.parent / target if target else page).exists()
+        path = page.parent / target if target else page
+        assert path.exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text(encoding="utf-8"))
             assert anchor in [
