@@ -1,4 +1,6 @@
 import json
+import pickle
+from dataclasses import asdict
 
 import pytest
 
@@ -19,7 +21,10 @@ def test_a_result_is_the_commands_and_draws_itself(cli, finished_run, scenes):
     result = captionplan.load(str(finished_run)).caption("scene00038", data=scenes, plan=[1, 0])
     assert (result.caption, list(map(vars, result.plan))) == (printed["caption"], printed["plan"])
     assert result._repr_html_().count('<g class="badge') == 2
-    assert "_card" not in repr(result)
+    assert pickle.loads(pickle.dumps(result))._repr_html_() == result._repr_html_()
+    assert list(json.loads(json.dumps(asdict(result)))) == ["image", "caption", "plan", "phrases", "tree"]
+    back = captionplan.load(finished_run).caption("scene00038", data=scenes, plan=result.plan[::-1])
+    assert back.plan == result.plan[::-1]
 
 
 def test_compcap_joins_the_phrases_given(compcap_run, scenes):
@@ -32,6 +37,12 @@ def test_compcap_joins_the_phrases_given(compcap_run, scenes):
         model.caption("scene00038", data=scenes, plan="dog")
 
 
+def test_a_folder_with_its_name_does_not_hide_the_default_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hsplan").mkdir()
+    assert repr(captionplan.load()) == "<captionplan.Model hsplan>"
+
+
 def test_a_stage_can_be_chosen(finished_run):
     assert repr(captionplan.load(finished_run, stage="joint")).endswith("joint/model.ckpt>")
 
@@ -42,7 +53,7 @@ def test_scores_from_lists_or_mappings():
     assert captionplan.score(captions, references) == expected
     by_image = {"x": ["unused"], 2: "a cat sits", 1: references[0]}
     assert captionplan.score({1: captions[0], 2: captions[1]}, by_image) == expected
-    assert list(captionplan.score(captions, references, metrics="cider")) == ["CIDEr-D"]
+    assert list(captionplan.score(captions, references, metrics=["cider"])) == ["CIDEr-D"]
 
 
 @pytest.mark.parametrize(

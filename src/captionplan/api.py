@@ -1,7 +1,7 @@
 """The Python interface. Its names are imported from `captionplan`, and docs/python.md describes them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,14 @@ from captionplan.pipeline.caption import Describer, Picture
 from captionplan.pipeline.captioning import Captioned, PlannedRegion
 from captionplan.pipeline.composing import Composed, StartingPhrase
 from captionplan.pipeline.drawing import backdrop, panel
-from captionplan.pipeline.networks import MOST_CAPTIONS
 from captionplan.pipeline.steering import Steering
 from captionplan.progress import say
 from captionplan.reports.cards import Card, notebook_cell
+from captionplan.settings import MOST_CAPTIONS
 
 AnyPath = str | PathLike[str]
 AnyImage = AnyPath | Image.Image | int
+AnyPlan = str | Sequence[str | int | PlannedRegion]
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,9 @@ class Result:
     plan: list[PlannedRegion]  # HS-PLAN's steps, each with `label`, `box` and `region`
     phrases: list[StartingPhrase]  # CompCap's, each with `text`, `probability` and `used`
     tree: dict[str, Any] | None  # CompCap's
-    _card: Callable[[], Card] = field(repr=False, compare=False)
 
-    def _repr_html_(self) -> str:
-        return notebook_cell(self._card())
+    def _repr_html_(self) -> str | None:
+        return vars(self).get("_drawing")
 
 
 class Model:
@@ -56,30 +56,30 @@ class Model:
         image: AnyImage,
         *,
         data: AnyPath | None = None,
-        plan: str | Sequence[str | int] | None = None,
-        phrases: Sequence[str] = (),
+        plan: AnyPlan | None = None,
+        phrases: Sequence[str] | None = None,
     ) -> Result:
         """Caption a photo's file, a PIL image or, with the dataset folder as `data`, a stored image's id.
 
-        `plan` is for HS-PLAN: things or region numbers, in order. `phrases` are for CompCap to join.
+        `plan` is for HS-PLAN: things, region numbers or a result's steps, in order. CompCap joins `phrases`.
         """
         return self.captions(image, 1, data=data, plan=plan, phrases=phrases)[0]
 
     def captions(
         self,
         image: AnyImage,
-        best: int,
+        count: int,
         *,
         data: AnyPath | None = None,
-        plan: str | Sequence[str | int] | None = None,
-        phrases: Sequence[str] = (),
+        plan: AnyPlan | None = None,
+        phrases: Sequence[str] | None = None,
     ) -> list[Result]:
-        """Like `caption`, with up to `best` different results."""
-        if not 1 <= best <= MOST_CAPTIONS:
-            raise InputError(f"`best` is from 1 to {MOST_CAPTIONS}, not {best}.")
-        steering = Steering.parse([phrases] if isinstance(phrases, str) else phrases, plan=plan)
+        """Like `caption`, with up to `count` results, best first."""
+        if count not in range(1, MOST_CAPTIONS + 1):
+            raise InputError(f"`count` is from 1 to {MOST_CAPTIONS}, not {count}.")
+        steering = Steering.parse([phrases] if isinstance(phrases, str) else phrases or [], plan=_typed(plan))
         self._describer.check(steering)
-        (described,) = self._describer([self._picture(image, data)], best, steering)
+        (described,) = self._describer([self._picture(image, data)], int(count), steering)
         return [self._result(described.picture, result) for result in described.results]
 
     def _picture(self, image: AnyImage, data: AnyPath | None) -> Picture:
@@ -96,34 +96,41 @@ class Model:
             raise InputError(
                 f"Give one photo's path, a PIL image, or an id with `data`, not {type(image).__name__}."
             )
-        read_photo(path := Path(image).expanduser())  # a bad one is named before the detector loads
-        return self._describer.read({str(image): path})[0]
+        return self._describer.read({str(image): read_photo(Path(image).expanduser())})[0]
 
     def _result(self, picture: Picture, made: Captioned | Composed) -> Result:
         model = self._describer.model
-
-        def card() -> Card:
-            return Card(
-                str(picture.id),
-                backdrop(picture, model.checkpoint.kind),
-                [panel(model, picture.regions, made)],
-            )
-
         if isinstance(made, Composed):
-            return Result(made.image, made.caption, [], made.phrases, made.tree, card)
-        return Result(made.image, made.caption, made.plan, [], None, card)
+            result = Result(made.image, made.caption, [], made.phrases, made.tree)
+        else:
+            result = Result(made.image, made.caption, made.plan, [], None)
+        card = Card(
+            str(picture.id), backdrop(picture, model.checkpoint.kind), [panel(model, picture.regions, made)]
+        )
+        vars(result)["_drawing"] = notebook_cell(card)  # no field, so that `asdict` and `==` leave it out
+        return result
 
 
-def load(run: AnyPath = shipped.HSPLAN, *, stage: str | None = None) -> Model:
-    """A run folder, a checkpoint, or a model that ships: "hsplan" or "compcap"."""
-    return Model(Describer(Path(run).expanduser(), stage))
+def _typed(plan: AnyPlan | None) -> str | None:
+    if isinstance(plan, str | None):
+        return plan
+    if not isinstance(plan, Sequence):
+        raise InputError(f"A plan is a list of things in order, not {type(plan).__name__}.")
+    return ",".join(
+        f"{step.label} #{step.region}" if isinstance(step, PlannedRegion) else str(step) for step in plan
+    )
+
+
+def load(run: AnyPath | None = None, *, stage: str | None = None) -> Model:
+    """A run folder, a checkpoint, or a model that ships: "hsplan", which is the default, or "compcap"."""
+    return Model(Describer(Path(run or shipped.HSPLAN).expanduser(), stage))
 
 
 def score(
     captions: Sequence[str] | Mapping[Any, str],
     references: Sequence[Sequence[str]] | Mapping[Any, Sequence[str]],
     *,
-    metrics: str | None = None,
+    metrics: str | Sequence[str] | None = None,
 ) -> dict[str, float]:
     """Scores times 100, for one caption an image. Give two lists in one order, or two mappings by image.
 
@@ -135,14 +142,14 @@ def score(
         captions, references = list(captions.values()), [references[image] for image in captions]
     if isinstance(captions, str | Mapping) or isinstance(references, str | Mapping):
         raise InputError("Give the captions and the references as two lists, or as two mappings.")
-    texts, truths = list(captions), [[own] if isinstance(own, str) else list(own) for own in references]
+    texts, truths = list(captions), [[own] if isinstance(own, str) else list(own or []) for own in references]
     if len(texts) != len(truths) or not texts or not all(truths):
         raise InputError(
             f"Each caption needs its references. There are {len(texts)} and {sum(map(bool, truths))}."
         )
     if not all(isinstance(text, str) for own in (texts, *truths) for text in own):
         raise InputError("Each caption and reference has to be a string. For a Result, give its `.caption`.")
-    scorer = Scorer(choose_metrics(metrics))
+    scorer = Scorer(choose_metrics(metrics if isinstance(metrics, str | None) else ",".join(metrics)))
     found = scorer(texts, truths)
     for name in found.unavailable.keys() - scorer.unavailable.keys():
         say(f"{name} is left out: {found.unavailable[name]}")

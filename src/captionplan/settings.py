@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 Number = TypeVar("Number", int, float)
 
+MOST_CAPTIONS = 100  # an image
+
 
 def bounded(default: Number, low: float, high: float = math.inf) -> Number:
     """A dataclass field whose value must be finite and lie in [low, high]."""

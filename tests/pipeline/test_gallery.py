@@ -52,6 +52,13 @@ def test_two_runs_side_by_side_worst_first(cli, finished_run, compcap_run, awkwa
     assert page.locator(".phrases li").count() == sum(len(entry["phrases"]) for entry in records[1].captions)
 
 
+def test_a_plan_and_phrases_each_go_to_the_run_that_takes_them(finished_run, compcap_run, dataset, tmp_path):
+    steering = Steering.parse(["a hat, the beach"], plan="kite #1")
+    gallery([finished_run, compcap_run], Stored(dataset, [38]), tmp_path / "g.html", 1, steering)
+    page = (tmp_path / "g.html").read_text()
+    assert all(part in page for part in ("<b>1. kite</b>", "<li>a hat</li>", "<li>the beach</li>"))
+
+
 def test_pointing_at_a_word_lights_its_box(finished_run, dataset, tmp_path, visit):
     gallery([finished_run], Stored(dataset, [38]), tmp_path / "g.html", 1, Steering.parse(plan="2,0,1"))
     page = visit(tmp_path / "g.html")
@@ -88,7 +95,7 @@ def test_a_gallery_says_what_it_leaves_out_and_what_the_model_has_seen(finished_
     for _ in range(2):  # it may replace its own page
         gallery([finished_run], Stored.of(scenes, split="train"), tmp_path / "g.html", 3)
     page = (tmp_path / "g.html").read_text()
-    assert (page.count("<article"), "first 3 of 32" in page, "trained on 32 of them" in page) == (
+    assert (page.count("<article"), "Only 3 of the 32" in page, "trained on 32 of them" in page) == (
         3,
         True,
         True,

@@ -19,7 +19,7 @@ from captionplan.pipeline.evaluate import evaluate
 from captionplan.pipeline.networks import Search
 from captionplan.pipeline.steering import Steering
 from captionplan.pipeline.train import train
-from captionplan.pipeline.typed_plans import find_things, parse_plan, reference_plan
+from captionplan.pipeline.typed_plans import Asked, find_things, parse_plan, reference_plan
 from tests.samples import images, quick_recipe
 
 LEXICON = Lexicon(KIND.objects)
@@ -42,13 +42,18 @@ def regions_for(plan, image, search=None):
         "dog,teddy bear,3",
         " Dog , Teddy  Bear, #3, ",
         "a dog; the teddy bear; 3",
-        "dog > teddy bear > beach #3",
+        "my dog > and then her teddy bear > # 3",
         "dog -> teddy bear -> 3",
-        ["dog", "teddy bear", 3],
     ],
 )
 def test_a_plan_as_people_type_it(typed):
-    assert parse_plan(typed) == [("dog",), ("teddy", "bear"), 3]
+    assert parse_plan(typed) == [Asked(("dog",)), Asked(("teddy", "bear")), Asked((), 3)]
+
+
+def test_a_number_may_bring_its_own_word():
+    found = find_things(parse_plan("puppy #1 > sand 0"), labelled("beach", "dog"), KIND, LEXICON)[1]
+    assert found == [(("puppy",), 1), (("sand",), 0)]
+    assert parse_plan("#1 #0") == parse_plan("1 0") == [Asked((), 1), Asked((), 0)]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +103,7 @@ def test_the_detector_is_asked_only_for_what_no_label_matches():
     )
     assert ([thing.region for thing in things], asked) == ([2, 1, 0], ["owl", "dune"])
     np.testing.assert_array_equal(image.features, whole.features)
+    assert regions_for("owl #2", only_regions(whole, [0, 1]), search) == [2]
     with pytest.raises(InputError, match="No 'yak' was found"):
         regions_for("yak", whole, search)
 
@@ -107,7 +113,7 @@ def test_typing_a_references_things_gives_its_oracle_plan(dataset):
         stored, words = dataset.stored(i), image.references[0].lower().strip(".").split()
         (steps,) = oracle_plans(stored, [words], LEXICON)
         typed = [" ".join(words[step.mention.start : step.mention.end]) for step in steps]
-        assert regions_for(typed, stored) == dataset.plans[dataset.captions_of(i)[0]].tolist()
+        assert regions_for(",".join(typed), stored) == dataset.plans[dataset.captions_of(i)[0]].tolist()
 
 
 def test_a_references_plan_is_two_different_things():
@@ -146,6 +152,27 @@ def test_both_orders_from_the_command_line(cli, finished_run, dataset):
             assert [step["label"] for step in result["plan"]] == plan
             assert result["caption"].index(plan[0]) < result["caption"].index(plan[1])
             assert all(step["box"] == listed["regions"][step["region"]]["box"] for step in result["plan"])
+
+
+def test_a_things_noun_waits_for_the_words_before_it(finished_run, dataset):
+    describer = Describer(finished_run)
+    describer.model.network.writer.output.bias.data[dataset.vocabulary.words.index("dog")] = 30
+    (described,) = describer(describer.stored(dataset, [38]), 1, Steering.parse(plan="small dog #0"))
+    words = described.results[0].caption.split()
+    assert words[words.index("dog") - 1] == "small"
+
+
+def test_images_that_lack_a_thing_are_named_and_skipped(cli, finished_run, dataset):
+    has_dog = [KIND.objects.index("dog") in dataset.stored(i).object_ids for i in range(40)]
+    there, absent = (dataset.images[has_dog.index(has)].id for has in (True, False))
+    options = ["--run", finished_run, "--data", dataset.folder, "--image", absent, "--image", there, "--json"]
+    result = cli("caption", *options, "--plan", "dog")
+    assert [entry["image"] for entry in json.loads(result.out)] == [there]
+    assert f"Skipped: No 'dog' is among the labels of {absent}" in result.err
+    assert (
+        cli("caption", *options, "--plan", "1", "--plan", "0").out
+        == cli("caption", *options, "--plan", "1,0").out
+    )
 
 
 def test_a_word_that_the_model_never_learned_is_written_and_a_users_synonyms_hold(dataset, tmp_path):

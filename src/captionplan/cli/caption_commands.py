@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from captionplan import shipped
 from captionplan.cli import show
 from captionplan.cli.options import AsJson, Best, Changes, OutFolder, Overwrite, Split, Unconstrained
 from captionplan.errors import InputError
@@ -15,11 +14,12 @@ if TYPE_CHECKING:
     from captionplan.pipeline.subjects import Subjects
 
 Photos = Annotated[list[Path] | None, Argument(metavar="[PHOTO]...", help="Photos, or folders of them.")]
-Data = Annotated[Path | None, Option(metavar="DIR", help="A dataset, whose stored images are used.")]
+Stored = Annotated[Path | None, Option(metavar="DIR", help="A dataset, whose stored images are used.")]
 Images = Annotated[list[str] | None, Option(metavar="ID", help="An image of --data. May be repeated.")]
 Folder = Annotated[Path | None, Option("--photos", metavar="DIR", help="The folder that has the photos.")]
 Plan = Annotated[
-    str | None, Option(metavar="A,B", help="HS-PLAN: the things to mention, in order, or region numbers.")
+    list[str] | None,
+    Option(metavar="A,B", help="HS-PLAN: the things to mention, in order, or region numbers."),
 ]
 Phrases = Annotated[
     list[str] | None, Option(metavar="TEXT", help="CompCap: a phrase to use. May be repeated.")
@@ -29,8 +29,8 @@ RUN = "A run folder, a checkpoint, or hsplan or compcap, which ship."
 
 def caption(
     photos: Photos = None,
-    run: Annotated[Path | None, Option("--run", metavar="RUN", help=RUN)] = None,
-    data: Data = None,
+    run: Annotated[list[Path] | None, Option("--run", metavar="RUN", help=RUN)] = None,
+    data: Stored = None,
     image: Images = None,
     plan: Plan = None,
     regions: Annotated[bool, Option("--regions", help="Also list each image's regions by number.")] = False,
@@ -49,14 +49,16 @@ def caption(
     """Caption photos or stored images, and show their plans or trees."""
     if bool(photos) == bool(data) or bool(data) != bool(image):
         raise InputError("Give either photos, or both --data and --image.")
+    if run and run[1:]:
+        raise InputError("`caption` takes one --run. `captionplan gallery` sets two side by side.")
     from captionplan.pipeline.caption import Describer
     from captionplan.pipeline.captioning import all_regions
     from captionplan.pipeline.networks import Search
     from captionplan.pipeline.steering import Steering
 
-    steering = Steering.parse(phrase or [], ban or [], weight or [], plan)
+    steering = Steering.parse(phrase or [], ban or [], weight or [], _plan(plan, photos))
     search = Search(overrides=changes or (), unconstrained=unconstrained)
-    describer = Describer(run or (shipped.COMPCAP if steering.composes else shipped.HSPLAN), search=search)
+    describer = Describer(run[0] if run else steering.shipped_model, search=search)
     describer.check(steering)
     entries = []
     for own in describer(_subjects(photos, data, image).pictures(describer), best, steering):
@@ -75,7 +77,7 @@ def gallery(
     run: Annotated[
         list[Path] | None, Option("--run", metavar="RUN", help=f"{RUN} Two are set side by side.")
     ] = None,
-    data: Data = None,
+    data: Stored = None,
     split: Split = "val",
     image: Images = None,
     folder: Folder = None,
@@ -87,8 +89,8 @@ def gallery(
     from captionplan.pipeline.gallery import gallery
     from captionplan.pipeline.steering import Steering
 
-    steering = Steering.parse(phrase or [], plan=plan)
-    runs = run or [shipped.COMPCAP if steering.composes else shipped.HSPLAN]
+    steering = Steering.parse(phrase or [], plan=_plan(plan, photos))
+    runs = run or [steering.shipped_model]
     gallery(runs, _subjects(photos, data, image, split, folder), out, limit, steering)
     print(out)
 
@@ -96,10 +98,10 @@ def gallery(
 def judge(
     runs: Annotated[tuple[Path, Path], Argument(metavar="RUN RUN", help=RUN)],
     out: OutFolder,
-    data: Data = None,
+    data: Stored = None,
     split: Split = "test",
     folder: Folder = None,
-    images: Annotated[int, Option(min=1, max=1000, metavar="N", help="How many to draw at random.")] = 100,
+    count: Annotated[int, Option(min=1, max=1000, metavar="N", help="How many random images.")] = 100,
     seed: Annotated[int, Option(min=0, help="For the images, their order and their sides.")] = 0,
     overwrite: Overwrite = False,
 ) -> None:
@@ -108,7 +110,7 @@ def judge(
         raise InputError("Give --photos, or --data, or both.")
     from captionplan.pipeline.judge import judge
 
-    print(judge(runs, _subjects(None, data, None, split, folder), out, images, seed, overwrite))
+    print(judge(runs, _subjects(None, data, None, split, folder), out, count, seed, overwrite))
 
 
 def tally(
@@ -122,6 +124,14 @@ def tally(
     from captionplan.pipeline.tally import tally
 
     (show.as_json if as_json else show.tally)(tally(key, answers))
+
+
+def _plan(parts: list[str] | None, photos: list[Path] | None) -> str | None:
+    if parts and (strays := [path for path in photos or [] if not path.suffix and not path.exists()]):
+        raise InputError(
+            f"There is no photo {strays[0]}. Write a plan with commas and no spaces, or in quotes."
+        )
+    return ",".join(parts) if parts else None
 
 
 def _subjects(

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from captionplan.settings import MOST_CAPTIONS
+
 Data = Annotated[Path, Option(metavar="DIR", help="A dataset folder from `prepare` or `synth`.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 OutFeatures = Annotated[Path, Option(metavar="FILE", help="The features file to write.")]
@@ -14,7 +16,7 @@ Metrics = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 Best = Annotated[
-    int, Option(min=1, max=100, metavar="N", help="Up to this many different captions an image.")
+    int, Option(min=1, max=MOST_CAPTIONS, metavar="N", help="Up to this many different captions an image.")
 ]
 Changes = Annotated[
     list[str] | None,

@@ -18,7 +18,7 @@ from captionplan.pipeline.following import follow
 from captionplan.pipeline.networks import AS_TRAINED, Search, Trained
 from captionplan.pipeline.split_captions import Results, captioner
 from captionplan.pipeline.steering import UNSTEERED, Steering
-from captionplan.pipeline.typed_plans import Thing, find_things
+from captionplan.pipeline.typed_plans import NotThere, Thing, find_things
 from captionplan.progress import say, track
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Picture:
     id: str | int  # a photo's path, or the id that the caption file gave
     regions: ImageFeatures
     photo: Photo | None = None
+    references: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -60,18 +61,17 @@ class Describer:
 
     def stored(self, dataset: Dataset, images: Sequence[int]) -> list[Picture]:
         dataset = self.model.checkpoint.view(dataset)
-        return [Picture(dataset.images[image].id, dataset.stored(image)) for image in images]
+        return [
+            Picture(dataset.images[i].id, dataset.stored(i), None, dataset.images[i].references)
+            for i in images
+        ]
 
     def __call__(
         self, pictures: Sequence[Picture], count: int = 1, steering: Steering = UNSTEERED
     ) -> list[Described]:
+        """Pictures that lack a thing in the plan are left out, unless all do."""
         self.check(steering)
-        plans: list[list[Thing]] = []
-        if steering.plan:
-            pictures, plans = map(
-                list, zip(*(self._find(picture, steering) for picture in pictures), strict=True)
-            )
-            self._note_unknown(plans[0])
+        pictures, plans = self._planned(pictures, steering) if steering.plan else (pictures, [])
         own, found = captioner([self.model], count, steering), list[Sequence[Captioned | Composed]]()
         batches = in_batches(list(range(len(pictures))), EVALUATION_BATCH)
         with self.model.computing():
@@ -101,8 +101,24 @@ class Describer:
         tagger = self.model.checkpoint.tagger
         return tagger.label(image) if tagger else image
 
+    def _planned(
+        self, pictures: Sequence[Picture], steering: Steering
+    ) -> tuple[list[Picture], list[list[Thing]]]:
+        found, faults = [], []
+        for picture in pictures:
+            try:
+                found.append(self._find(picture, steering))
+            except NotThere as fault:
+                faults.append(fault)
+        if not found:
+            raise faults[0]
+        for missing in faults:
+            say(f"Skipped: {missing}")
+        self._note_unknown(found[0][1])
+        return [picture for picture, _ in found], [plan for _, plan in found]
+
     def _find(self, picture: Picture, steering: Steering) -> tuple[Picture, list[Thing]]:
-        search = None if picture.photo is None else partial(self._look_for, picture.photo)
+        search = None if picture.photo is None else partial(self._look_for, picture)
         kind, lexicon = self.model.checkpoint.kind, self.model.lexicon
         regions, things = find_things(steering.plan, picture.regions, kind, lexicon, search)
         for name, region in things:
@@ -113,9 +129,13 @@ class Describer:
                 )
         return replace(picture, regions=regions), things
 
-    def _look_for(self, photo: Photo, thing: str) -> ImageFeatures | None:
-        region, score = self._detector.look_for(photo, thing)
-        return self._labelled(region) if score >= PRESENT else None
+    def _look_for(self, picture: Picture, thing: str) -> ImageFeatures | None:
+        assert picture.photo is not None
+        region, score = self._detector.look_for(picture.photo, thing)
+        if score < PRESENT:
+            return None
+        say(f"{picture.id}: no label matches {thing!r}, but the detector sees it, scoring {score:.2f} of 1.")
+        return self._labelled(region)
 
     def _note_unknown(self, plan: Sequence[Thing]) -> None:
         known = set(self.model.checkpoint.vocabulary.words)

@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 
 from captionplan.annotate.oracle import RegionFinder
-from captionplan.data.image import NO_LABEL, FeatureKind, ImageFeatures
+from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.ingest.photos import read_photo
 from captionplan.models.hsplan.network import HSPlan
 from captionplan.pipeline.caption import Picture
 from captionplan.pipeline.captioning import Captioned
 from captionplan.pipeline.composing import Composed
 from captionplan.pipeline.networks import Trained
-from captionplan.reports.cards import Backdrop, Mark, Panel
+from captionplan.reports.cards import MARKS, Backdrop, Mark, Panel
 
-MARKS = 8  # of each sort. A `full` plan lists every region
-WEIGHTS = 5
+WEIGHTS, LEAST_WEIGHT = 5, 0.005  # that are drawn for a region
 
 
 def backdrop(picture: Picture, kind: FeatureKind) -> Backdrop:
@@ -77,7 +76,9 @@ def _label_weights(model: Trained, image: ImageFeatures) -> list[list[tuple[str,
     found = []
     for labels, own in zip(regions.labels[0].tolist(), weights[0].tolist(), strict=True):
         pairs = [
-            (names[label], weight) for label, weight in zip(labels, own, strict=True) if label != NO_LABEL
+            (names[label], weight)
+            for label, weight in zip(labels, own, strict=True)
+            if weight >= LEAST_WEIGHT
         ]
         found.append(sorted(pairs, key=lambda pair: -pair[1])[:WEIGHTS])
     return found

@@ -41,11 +41,16 @@ def follow(
 
 
 def _slots(plan: Sequence[Thing], model: Trained) -> Iterator[tuple[str, Slot]]:
-    """A singular may be written as a plural. No word for a thing is written before the thing's turn."""
+    """A singular may be written as a plural. No other word for a thing is written before it."""
     words, forms = model.checkpoint.vocabulary.words, model.forms
     for step, thing in enumerate(plan):
-        later = {name for other in plan[step + 1 :] for name in model.lexicon.kin(other.name[-1:])}
-        banned = [i for name in later if len(name) == 1 for i in forms.get(name[0], ())]
+        unsaid = {
+            name
+            for other in plan[step:]
+            for part in (other.name, other.name[-1:])
+            for name in model.lexicon.kin(part)
+        }
+        banned = [i for name in unsaid if len(name) == 1 for i in forms.get(name[0], ())]
         for place, word in enumerate(thing.name):
             inflects = place == len(thing.name) - 1 and word == singular(word)
             known = [i for i in forms.get(singular(word), ()) if inflects or words[i] == word]

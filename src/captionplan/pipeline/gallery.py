@@ -11,7 +11,7 @@ from captionplan.pipeline.caption import Described, Describer
 from captionplan.pipeline.drawing import backdrop, panel
 from captionplan.pipeline.outputs import check_gallery_out
 from captionplan.pipeline.steering import UNSTEERED, Steering
-from captionplan.pipeline.subjects import Stored, Subjects
+from captionplan.pipeline.subjects import Photos, Stored, Subjects, describe_with_each
 from captionplan.progress import track
 from captionplan.reports.cards import Card, gallery_page
 
@@ -23,22 +23,22 @@ def gallery(
     if len(runs) > 2:
         raise InputError(f"A gallery shows one run, or two side by side, not {len(runs)}.")
     check_gallery_out(out)
-    describers, references = list(map(Describer, runs)), subjects.references
-    for describer in describers:
-        describer.check(steering)
-    made = [describer(subjects.pictures(describer), 1, steering) for describer in describers]
-    scored = len(references) > 1 and all(references)
-    scores = [_scores(own, references) for own in made] if scored else []
-    order = sorted(range(len(references)), key=lambda i: scores[0][i] if scores else i)[:limit]
+    describers = list(map(Describer, runs))
+    steerings = _dealt(steering, describers)
+    made = describe_with_each(
+        describers, subjects.first(limit) if isinstance(subjects, Photos) else subjects, steerings
+    )
+    scored = isinstance(subjects, Stored) and len(made) > 1
+    scores = [_scores(own) for own in zip(*made, strict=True)] if scored else []
+    order = sorted(range(len(made)), key=lambda i: scores[0][i] if scores else i)[:limit]
 
     def card(i: int) -> Card:
-        picture, panels = made[0][i].picture, []
-        for run, (describer, own) in enumerate(zip(describers, made, strict=True)):
-            score = scores[run][i] if scores else None
-            panels.append(panel(describer.model, own[i].picture.regions, own[i].results[0], score))
-        return Card(
-            str(picture.id), backdrop(picture, describers[0].model.checkpoint.kind), panels, references[i]
-        )
+        picture, kind = made[i][0].picture, describers[0].model.checkpoint.kind
+        panels = [
+            panel(describer.model, own.picture.regions, own.results[0], scores[run][i] if scores else None)
+            for run, (describer, own) in enumerate(zip(describers, made[i], strict=True))
+        ]
+        return Card(str(picture.id), backdrop(picture, kind), panels, picture.references)
 
     cards = list(map(card, track(order, "Drawing", len(order))))
     title = f"Captions by {' and '.join(describer.model.name for describer in describers)}"
@@ -47,14 +47,26 @@ def gallery(
         temporary.write_text(page, encoding="utf-8")
 
 
-def _scores(made: Sequence[Described], references: Sequence[Sequence[str]]) -> list[float]:
-    return image_scores([own.results[0].caption for own in made], references)["CIDEr-D"]
+def _dealt(steering: Steering, describers: Sequence[Describer]) -> list[Steering]:
+    """A plan goes to the models that plan, and phrases to CompCap. What none can take is refused."""
+    recipes, dealt = [describer.model.recipe for describer in describers], []
+    for describer, recipe in zip(describers, recipes, strict=True):
+        plan = steering.plan if recipe.plans or not any(other.plans for other in recipes) else []
+        phrases = steering.phrases if recipe.composes or not any(other.composes for other in recipes) else []
+        dealt.append(Steering(phrases, plan=plan))
+        describer.check(dealt[-1])
+    return dealt
+
+
+def _scores(made: Sequence[Described]) -> list[float]:
+    captions = [own.results[0].caption for own in made]
+    return image_scores(captions, [own.picture.references for own in made])["CIDEr-D"]
 
 
 def _notes(
     describers: Sequence[Describer], subjects: Subjects, scores: list[list[float]], shown: int
 ) -> Iterator[str]:
-    total = len(subjects.references)
+    total = len(subjects)
     if isinstance(subjects, Stored):
         dataset = subjects.dataset
         splits = sorted({dataset.images[image].split for image in subjects.images})
@@ -65,9 +77,9 @@ def _notes(
                 yield f"Not held out: {describer.model.name} was trained on {len(seen)} of them."
     if scores:
         means = " and ".join(f"{fmean(own):.1f}" for own in scores)
-        yield f"Worst first, by the CIDEr-D of {describers[0].model.name}. Over them all it is {means}."
+        yield f"Worst first, by the first run's CIDEr-D. Over the {len(scores[0])} captioned it is {means}."
     if shown < total:
-        yield f"Only the first {shown} of {total} are drawn."
+        yield f"Only {shown} of the {total} are drawn."
     if any(describer.model.recipe.plans for describer in describers):
         yield (
             "Point at a word, a box or a step to see what it is linked to. A dotted word is not in the plan. "

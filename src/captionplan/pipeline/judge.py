@@ -8,7 +8,8 @@ from captionplan.data.storage import fingerprint, written_whole
 from captionplan.ingest.photos import read_photo
 from captionplan.pipeline.caption import Describer
 from captionplan.pipeline.outputs import check_free
-from captionplan.pipeline.subjects import Subjects
+from captionplan.pipeline.steering import UNSTEERED
+from captionplan.pipeline.subjects import Subjects, describe_with_each
 from captionplan.progress import say
 from captionplan.reports.cards import Backdrop
 from captionplan.reports.judging import ANSWERS, CRITERIA, KEY, KEY_FILE, Key, Pair
@@ -18,19 +19,19 @@ PAGE_FILE = "judge.html"
 
 
 def judge(
-    runs: tuple[Path, Path], subjects: Subjects, out: Path, images: int, seed: int, overwrite: bool
+    runs: tuple[Path, Path], subjects: Subjects, out: Path, count: int, seed: int, overwrite: bool
 ) -> Path:
     check_free(out, [PAGE_FILE, KEY_FILE], overwrite)
-    describers, subjects = list(map(Describer, runs)), subjects.sample(images, seed)
-    first, second = (describer(subjects.pictures(describer)) for describer in describers)
+    describers = list(map(Describer, runs))
+    made = describe_with_each(describers, subjects.sample(count, seed), [UNSTEERED] * 2)
     chance = random.Random(f"sides {seed}")
-    swaps = chance.sample([False, True] * -(-len(first) // 2), len(first))  # as near to half as it goes
+    swaps = chance.sample([False, True] * -(-len(made) // 2), len(made))  # as near to half as it goes
     pairs, shown = [], []
-    for ours, theirs, swap, references in zip(first, second, swaps, subjects.references, strict=True):
+    for (ours, theirs), swap in zip(made, swaps, strict=True):
         a, b = (own.results[0].caption for own in ((theirs, ours) if swap else (ours, theirs)))
         pairs.append(Pair(str(ours.picture.id), (a, b), "b" if swap else "a"))
         photo = ours.picture.photo
-        shown.append(((a, b), photo and Backdrop.of_photo(read_photo(photo)).source, references))
+        shown.append(((a, b), photo and Backdrop.of_photo(read_photo(photo)).source, ours.picture.references))
     names = (describers[0].model.name, describers[1].model.name)
     key = Key(fingerprint([names, list(map(asdict, pairs))]), names, pairs)
     if same := sum(pair.captions[0] == pair.captions[1] for pair in pairs):

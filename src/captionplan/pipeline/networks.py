@@ -38,7 +38,6 @@ def build_network(
     return network(config, Sizes(kind.width, kind.global_width, labels, vocabulary, inventory))
 
 
-MOST_CAPTIONS = 100  # an image
 PLANS = (*STAND_IN_PLANS, "single")  # with the last, all of an image's captions follow the pointer's best
 TYPED = ("typed", "reversed")  # the oracles that type two things from a reference
 
@@ -148,7 +147,7 @@ class Trained:
 
     @property
     def name(self) -> str:
-        return f"the shipped {self.path.stem}" if self.path.parent == shipped.FOLDER else str(self.path)
+        return self.path.stem if self.path.parent == shipped.FOLDER else str(self.path)
 
     @cached_property
     def lexicon(self) -> Lexicon:

@@ -94,11 +94,12 @@ def find_checkpoint(run: Path, stage: str | None = None) -> Path:
     Where there is nothing of that name, it may be a model that ships.
     """
     if not run.exists():
-        if (name := Path(str(run).lower().replace("-", ""))) in (shipped.HSPLAN, shipped.COMPCAP):
-            return shipped.FOLDER / f"{name}.ckpt"
+        for model in (shipped.HSPLAN, shipped.COMPCAP):
+            if model.stem == str(run).lower().replace("-", ""):
+                return model
         raise InputError(
             f"There is no run folder or checkpoint at {run}. `captionplan train` makes one, and "
-            f"{shipped.HSPLAN} and {shipped.COMPCAP} are the names of those that ship."
+            "hsplan and compcap are the names of those that ship."
         )
     for direct in (run, StageFolder(run.parent, run.name).checkpoint):
         if direct.is_file():

@@ -16,7 +16,7 @@ from captionplan.pipeline.composing import Composed, Composing
 from captionplan.pipeline.following import follow
 from captionplan.pipeline.networks import TYPED, Trained
 from captionplan.pipeline.steering import UNSTEERED, Steering
-from captionplan.pipeline.typed_plans import Thing, find_things, reference_plan
+from captionplan.pipeline.typed_plans import Asked, NotThere, Thing, find_things, reference_plan
 from captionplan.pipeline.varying import varied_captions
 from captionplan.progress import track
 from captionplan.ranks import Ranks
@@ -39,10 +39,10 @@ def typed_plans(model: Trained, dataset: Dataset, images: list[int], oracle: str
     for image in images:
         regions = dataset.stored(image)
         names = reference_plan(regions, dataset.images[image].references, model.lexicon)
-        asked = names[::-1] if oracle == "reversed" else names
+        asked = [Asked(name) for name in (names[::-1] if oracle == "reversed" else names)]
         try:
             plans.append(find_things(asked, regions, model.checkpoint.kind, model.lexicon)[1])
-        except InputError:  # in reverse, one thing may take the only region that the other could have
+        except NotThere:  # in reverse, one thing may take the only region that the other could have
             plans.append([])
     return plans
 

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from captionplan import shipped
 from captionplan.annotate.lexicon import singular
 from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError
@@ -31,17 +33,16 @@ class Steering:
         phrases: Sequence[str] = (),
         bans: Sequence[str] = (),
         weights: Sequence[str] = (),
-        plan: str | Sequence[str | int] | None = None,
+        plan: str | None = None,
     ) -> Self:
-        if plan is not None and (phrases or bans or weights):
-            raise InputError("A plan is for HS-PLAN, and phrases are for CompCap. Give one kind.")
+        phrases = [phrase for listed in phrases for phrase in listed.strip(", ").split(",")]
         if phrases and (bans or weights):
             raise InputError("--phrase replaces the phrases that --ban and --weight act on. Give one kind.")
         if len(phrases) > MAX_PHRASES:
-            raise InputError(f"Give --phrase at most {MAX_PHRASES} times, not {len(phrases)}.")
+            raise InputError(f"Give at most {MAX_PHRASES} phrases, not {len(phrases)}.")
         lists = [*((ban, 0.0, "--ban") for ban in bans), *((*_weight(text), "--weight") for text in weights)]
         return cls(
-            list(dict.fromkeys(_words(text, "--phrase") for text in phrases)),
+            list(dict.fromkeys(_words(text, "A phrase") for text in phrases)),
             [
                 (_words(text, option), x)
                 for listed, x, option in lists
@@ -53,6 +54,11 @@ class Steering:
     @property
     def composes(self) -> bool:
         return bool(self.phrases or self.weights)
+
+    @property
+    def shipped_model(self) -> Path:
+        """The one to use if none is named."""
+        return shipped.COMPCAP if self.composes else shipped.HSPLAN
 
     def factors(self, phrases: Sequence[Text]) -> Tensor:
         """What to multiply each phrase's probability by. A word also matches its plural."""

@@ -10,7 +10,8 @@ from captionplan.data.dataset import Dataset, check_split
 from captionplan.data.ids import IdIndex
 from captionplan.errors import InputError, some
 from captionplan.ingest.photos import find_photos, gather_photos
-from captionplan.pipeline.caption import Describer, Picture
+from captionplan.pipeline.caption import Described, Describer, Picture
+from captionplan.pipeline.steering import Steering
 
 T = TypeVar("T")
 
@@ -23,9 +24,11 @@ class Photos:
     def at(cls, paths: Sequence[Path]) -> Self:
         return cls(gather_photos(paths))
 
-    @property
-    def references(self) -> list[list[str]]:
-        return [[] for _ in self.photos]
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def first(self, count: int) -> Self:
+        return replace(self, photos=dict(list(self.photos.items())[:count]))
 
     def sample(self, count: int, seed: int) -> Self:
         return replace(self, photos=dict(_sample(list(self.photos.items()), count, seed)))
@@ -47,9 +50,8 @@ class Stored:
         images = dataset.find(ids) if ids else dataset.split(check_split(split))
         return cls(dataset, images, _photos_of(dataset, images, photos) if photos else {})
 
-    @property
-    def references(self) -> list[list[str]]:
-        return [self.dataset.images[image].references for image in self.images]
+    def __len__(self) -> int:
+        return len(self.images)
 
     def sample(self, count: int, seed: int) -> Self:
         return replace(self, images=_sample(self.images, count, seed))
@@ -62,6 +64,21 @@ class Stored:
 
 
 Subjects = Photos | Stored
+
+
+def describe_with_each(
+    describers: Sequence[Describer], subjects: Subjects, steerings: Sequence[Steering]
+) -> list[list[Described]]:
+    """For each image that all could describe, what each made of it. Like models share a detection."""
+    first, made = describers[0].model.checkpoint, []
+    shared = subjects.pictures(describers[0])
+    for describer, steering in zip(describers, steerings, strict=True):
+        own = describer.model.checkpoint
+        pictures = (
+            shared if own.kind == first.kind and own.labels_alike(first) else subjects.pictures(describer)
+        )
+        made.append({described.picture.id: described for described in describer(pictures, 1, steering)})
+    return [[each[image] for each in made] for image in made[0] if all(image in each for each in made)]
 
 
 def _sample(things: list[T], count: int, seed: int) -> list[T]:

@@ -16,8 +16,22 @@ from captionplan.errors import InputError
 
 MAX_THINGS, MAX_WORDS = 6, 4  # in a plan, and in a thing's name
 
-Asked = Name | int  # a thing's words, or its region's number
+_FILLERS = frozenset(
+    {"a", "an", "the", "and", "then", "some", "my", "our", "your", "his", "her", "its", "their"}
+)
+
 Lookout = Callable[[str], ImageFeatures | None]  # the region in which the detector finds a thing
+
+
+class NotThere(InputError):
+    """A fault of one image, and not of the plan."""
+
+
+class Asked(NamedTuple):
+    """A thing's words, or its region's number, or both."""
+
+    name: Name = ()
+    region: int | None = None
 
 
 class Thing(NamedTuple):
@@ -25,28 +39,26 @@ class Thing(NamedTuple):
     region: int
 
 
-def parse_plan(plan: str | Sequence[str | int]) -> list[Asked]:
-    text = plan if isinstance(plan, str) else ",".join(map(str, plan))
-    entries = list(filter(None, map(str.strip, re.split(r"[,;>\t\n]|->", text))))
+def parse_plan(text: str) -> list[Asked]:
+    entries = list(filter(None, map(str.strip, re.split(r"[,;>\t\n]|->|(?<=\d) +(?=#?\d)", text))))
     if not 1 <= len(entries) <= MAX_THINGS:
         raise InputError(f"A plan names from 1 to {MAX_THINGS} things, as in dog,grass, not {len(entries)}.")
     asked = list(map(_asked, entries))
-    numbers = [entry for entry in asked if isinstance(entry, int)]
+    numbers = [region for _, region in asked if region is not None]
     if len(set(numbers)) < len(numbers):
         raise InputError(f"The plan {text} has a region twice. Name each once.")
     return asked
 
 
 def _asked(entry: str) -> Asked:
-    """A step as `caption` prints it, "dog #3", is its number."""
-    if number := re.fullmatch(r"(?:[^#]*#)?\s*([0-9]{1,6})", entry):
-        return int(number[1])
-    name = tuple(dropwhile({"a", "an", "the"}.__contains__, tokenize(entry)))
-    if not 1 <= len(name) <= MAX_WORDS or not any(map(str.isalpha, entry)):
+    numbered = re.fullmatch(r"(?:|([^#]*)#\s*|([^#]*)\s)([0-9]{1,6})", entry)
+    words, region = (numbered[1] or numbered[2] or "", int(numbered[3])) if numbered else (entry, None)
+    name = tuple(dropwhile(_FILLERS.__contains__, tokenize(words)))
+    if len(name) > MAX_WORDS or "#" in words or not (numbered or any(map(str.isalpha, "".join(name)))):
         raise InputError(
             f"Each thing in a plan is a region's number, or from 1 to {MAX_WORDS} words, not {entry[:60]!r}."
         )
-    return name
+    return Asked(name, region)
 
 
 def find_things(
@@ -57,26 +69,28 @@ def find_things(
     search: Lookout | None = None,
 ) -> tuple[ImageFeatures, list[Thing]]:
     """The things, and the image with any region that `search` had to add for them."""
-    taken, count = {entry for entry in asked if isinstance(entry, int)}, len(image.features)
+    count = len(image.features)
+    # A number just past the last was printed for a region that the detector added, and will add again.
+    added = range(count, count + MAX_THINGS * bool(search))
+    asked = [Asked(name) if name and region in added else Asked(name, region) for name, region in asked]
+    taken = {region for _, region in asked if region is not None}
     if max(taken, default=0) >= count:
-        raise InputError(f"{image.id} has no region {max(taken)}. It has {_listing(image, kind)}.")
+        raise NotThere(f"{image.id} has no region {max(taken)}. It has {_listing(image, kind)}.")
     finder, things = RegionFinder(image), []
-    for entry in asked:
-        if isinstance(entry, int):
-            things.append(Thing(tuple(tokenize(kind.best_label(image, entry))), entry))
+    for name, region in asked:
+        if region is not None:
+            things.append(Thing(name or tuple(tokenize(kind.best_label(image, region))), region))
             continue
-        mention = _head(entry, lexicon)
-        region = mention and finder.best(mention.labels, taken)
-        if region is None and search and (found := search(" ".join(entry))):
+        if mention := _head(name, lexicon):
+            region = finder.best(mention.labels, taken)
+        if region is None and search and (found := search(" ".join(name))):
             image, region = _holding(image, found)
         if region is None or region in taken:
-            again = "other " * (region is not None or any(thing.name == entry for thing in things))
+            again = "other " * (region is not None or any(thing.name == name for thing in things))
             how = "was found in" if search else "is among the labels of"
-            raise InputError(
-                f"No {again}{' '.join(entry)!r} {how} {image.id}. It has {_listing(image, kind)}."
-            )
+            raise NotThere(f"No {again}{' '.join(name)!r} {how} {image.id}. It has {_listing(image, kind)}.")
         taken.add(region)
-        things.append(Thing(entry, region))
+        things.append(Thing(name, region))
     return image, things
 
 

@@ -12,6 +12,7 @@ from PIL import Image
 
 from captionplan.reports.templates import render
 
+MARKS = 8  # steps, and as many other regions. A `full` plan lists every region
 SIDE = 400  # of a drawing's longer edge
 STORED_SIDE = 560  # the most pixels that a page keeps of a photo
 BADGE = 11  # the radius of a step's number
@@ -94,15 +95,15 @@ class Card:
     name: str
     backdrop: Backdrop
     panels: list[Panel]
-    references: list[str] = field(default_factory=list)
+    references: Sequence[str] = ()
 
 
 def gallery_page(cards: Sequence[Card], title: str, notes: Sequence[str]) -> str:
-    return render("gallery.html", cards=cards, title=title, notes=notes)
+    return render("gallery.html", marks=2 * MARKS, cards=cards, title=title, notes=notes)
 
 
 def notebook_cell(card: Card) -> str:
-    return render("cell.html", card=card)
+    return render("cell.html", marks=2 * MARKS, card=card)
 
 
 def _fitted(width: float, height: float) -> Point:

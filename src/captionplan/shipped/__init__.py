@@ -3,4 +3,4 @@
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-HSPLAN, COMPCAP = Path("hsplan"), Path("compcap")  # as they are given in place of a run
+HSPLAN, COMPCAP = FOLDER / "hsplan.ckpt", FOLDER / "compcap.ckpt"

@@ -13,6 +13,7 @@ from captionplan.data.record import Quoted
 from captionplan.data.storage import slug
 from captionplan.errors import InputError
 from captionplan.pipeline.yaml_files import locate, read_yaml
+from captionplan.settings import MOST_CAPTIONS
 
 SHIPPED = Path(str(resources.files("captionplan.studies")))
 MAX_ROWS, MAX_POINTS, MAX_SEEDS = 500, 50, 100
@@ -53,7 +54,7 @@ class Evaluation(_Section):
     plans: str | None = None
     phrases_from: str | None = None  # a row
     unconstrained: bool = False
-    best: int = Field(default=1, ge=1, le=100)
+    best: int = Field(default=1, ge=1, le=MOST_CAPTIONS)
     set: dict[str, Any] = {}
 
 
