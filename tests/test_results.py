@@ -8,35 +8,57 @@ import pytest
 from captionplan.data.record import Record
 from captionplan.pipeline.recipe import load_recipe, stored_recipe
 from captionplan.pipeline.score import score
+from captionplan.reports.formats import markdown
+from captionplan.reports.gather import gather
+from captionplan.reports.tables import tables_of
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results" / "flickr8k"
+HEADLINES = {
+    "hsplan": "models/hs-plan-with-scst",
+    "transformer": "models/transformer-with-scst",
+    "aoanet": "models/aoanet-with-scst",
+    "updown": "models/up-down-with-scst",
+    "compcap": "compcap/compcap",
+}
 
 
-@pytest.mark.parametrize("path", sorted(RESULTS.glob("*.record.json")), ids=lambda path: path.name)
-def test_the_manual_has_each_records_scores(path):
-    record = Record.load(path)
-    assert (record.split, record.images, record.seen_images) == ("test", 1000, 0)
-    assert ("oracle" in path.name) == bool(record.oracle)
-    row = " | ".join(
-        f"{record.scores[name]:.1f}" for name in ("BLEU-1", "BLEU-4", "METEOR", "ROUGE-L", "CIDEr-D")
-    )
-    (line,) = [line for line in (ROOT / "docs" / "results.md").read_text().splitlines() if row in line]
-    assert ("oracle" in line) == bool(record.oracle)
+def headline(model):
+    return Record.load(RESULTS / f"{HEADLINES[model]}.seed-0.json")
 
 
-@pytest.mark.parametrize("model", ["hsplan", "compcap"])
-def test_the_shipped_recipe_is_the_one_that_was_scored(model):
-    (scored,) = Record.load(RESULTS / f"{model}.record.json").models
-    assert stored_recipe(scored["recipe"]) == load_recipe(f"{model}-flickr8k")
+def test_the_manual_has_each_studys_table_once():
+    records, manual = gather([RESULTS]), (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    assert {(record.images, record.seen_images) for record in records} == {(1000, 0)}
+    tables = [table for table in tables_of([r for r in records if r.placing]) if not table.quoted]
+    counts = {table.name: manual.count(markdown(table).split("\n\n")[1]) for table in tables}
+    assert len(counts) > 10
+    assert counts == dict.fromkeys(counts, 1)
+
+
+@pytest.mark.parametrize("model", HEADLINES)
+def test_the_readme_has_the_scores_of_the_recipes_that_ship(model):
+    record = headline(model)
+    row = " | ".join(f"{record.scores[name]:.1f}" for name in ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr-D"))
+    assert row in (ROOT / "README.md").read_text(encoding="utf-8")
+    scored, recipe = stored_recipe(record.models[0]["recipe"]), load_recipe(f"{model}-flickr8k")
+    assert scored.plain() | {"logging": None} == recipe.plain() | {"logging": None}
 
 
 @pytest.mark.real_data
-@pytest.mark.parametrize("model", ["hsplan", "compcap"])
+def test_the_model_card_has_the_shipped_models_scores(real_data):
+    results = RESULTS / "shipped" / "hsplan-from-photos.results.json"
+    scores = score(real_data / "flickr8k" / "Flickr8k.token.txt", results).scores
+    row = " | ".join(f"{scores[name]:.1f}" for name in ("BLEU-4", "ROUGE-L", "CIDEr-D"))
+    assert row in (ROOT / "docs" / "model-card.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize("model", HEADLINES)
 def test_the_results_file_scores_what_its_record_says(real_data, model):
     results = json.loads((RESULTS / f"{model}.results.json").read_text())
     ids = [entry["image_id"] for entry in results]
     assert sorted(ids) == sorted((real_data / "flickr8k" / "Flickr_8k.testImages.txt").read_text().split())
     scores = score(real_data / "flickr8k" / "Flickr8k.token.txt", RESULTS / f"{model}.results.json").scores
-    recorded = Record.load(RESULTS / f"{model}.record.json").scores
+    recorded = headline(model).scores
     assert scores == pytest.approx({name: value for name, value in recorded.items() if name != "METEOR"})
