@@ -182,7 +182,7 @@ def test_what_compcap_cannot_do_is_refused(run, finished_run, dataset, tmp_path)
         (lambda: train(quick_compcap("data.max_words=3"), scenes, new), "raise data.max_words"),
         (lambda: train(quick_compcap(), scenes, new, init=finished_run), "of the model hsplan"),
         (lambda: train(quick_compcap(), scenes, finished_run), "not be an ancestor"),
-        (lambda: evaluate([run], tmp_path, oracle="order"), "needs trees"),
+        (lambda: evaluate([run], tmp_path, oracle="order"), "need trees"),
         (lambda: evaluate([run], scenes, oracle="plans"), "--oracle phrases"),
         (lambda: evaluate([run], scenes, stage="phrases"), "connector and completeness"),
         (lambda: evaluate([finished_run, run], scenes), "no ensemble"),
