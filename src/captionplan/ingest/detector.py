@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 import torch.nn.functional as F
+from huggingface_hub import snapshot_download
 from PIL import Image
 from torch import Tensor
 from transformers import AutoTokenizer, OwlViTForObjectDetection
@@ -188,8 +189,11 @@ def _load(name: str) -> tuple[Any, Any]:
         say(f"Downloading the detector, {name}. That happens once.")
     try:
         transformers_logging.enable_progress_bar()
+        # With no network this fails at once, where `from_pretrained` would try again for a minute.
+        snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+        transformers_logging.disable_progress_bar()
         return AutoTokenizer.from_pretrained(name), OwlViTForObjectDetection.from_pretrained(name)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise InputError(
             f"The detector {name} could not be downloaded from huggingface.co. Check the connection, or copy "
             f"~/.cache/huggingface from a machine that has it. ({str(error).splitlines()[0]})"
