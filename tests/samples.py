@@ -10,7 +10,7 @@ from PIL import Image
 from captionplan.annotate.mining import mine
 from captionplan.data.batch import Regions
 from captionplan.data.checkpoint import Checkpoint
-from captionplan.data.features import PER_REGION, as_stored
+from captionplan.data.features import as_stored
 from captionplan.data.inventory import Inventory
 from captionplan.data.tokenizer import tokenize
 from captionplan.ingest.captions.gather import gather
@@ -89,10 +89,6 @@ def images(count=6):
 
 def regions(stored=None):
     return Regions.of(stored or images(), KIND)
-
-
-def reordered(image, order):
-    return replace(image, **{name: getattr(image, name)[order] for name in PER_REGION})
 
 
 def picture(seed=0, size=(48, 32)):

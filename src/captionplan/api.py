@@ -19,7 +19,7 @@ from captionplan.pipeline.composing import Composed, StartingPhrase
 from captionplan.pipeline.drawing import backdrop, panel
 from captionplan.pipeline.steering import Steering
 from captionplan.progress import say
-from captionplan.reports.cards import Card, notebook_cell
+from captionplan.reports.cards import Backdrop, Card, notebook_cell
 from captionplan.settings import MOST_CAPTIONS
 
 AnyPath = str | PathLike[str]
@@ -80,7 +80,8 @@ class Model:
         steering = Steering.parse([phrases] if isinstance(phrases, str) else phrases or [], plan=_typed(plan))
         self._describer.check(steering)
         (described,) = self._describer([self._picture(image, data)], int(count), steering)
-        return [self._result(described.picture, result) for result in described.results]
+        behind = backdrop(described.picture, self._describer.model.checkpoint.kind)
+        return [self._result(described.picture, behind, result) for result in described.results]
 
     def _picture(self, image: AnyImage, data: AnyPath | None) -> Picture:
         if data is not None:
@@ -98,15 +99,12 @@ class Model:
             )
         return self._describer.read({str(image): read_photo(Path(image).expanduser())})[0]
 
-    def _result(self, picture: Picture, made: Captioned | Composed) -> Result:
-        model = self._describer.model
+    def _result(self, picture: Picture, behind: Backdrop, made: Captioned | Composed) -> Result:
         if isinstance(made, Composed):
             result = Result(made.image, made.caption, [], made.phrases, made.tree)
         else:
             result = Result(made.image, made.caption, made.plan, [], None)
-        card = Card(
-            str(picture.id), backdrop(picture, model.checkpoint.kind), [panel(model, picture.regions, made)]
-        )
+        card = Card(str(picture.id), behind, [panel(self._describer.model, picture.regions, made)])
         vars(result)["_drawing"] = notebook_cell(card)  # no field, so that `asdict` and `==` leave it out
         return result
 

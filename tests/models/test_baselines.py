@@ -9,6 +9,7 @@ import torch
 from captionplan.data.batch import Captions
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.datamodule import Batches
+from captionplan.data.features import only_regions
 from captionplan.data.vocabulary import BOS, EOS, PAD
 from captionplan.decoding.beam import BeamSettings, beam_search
 from captionplan.decoding.sampling import sample
@@ -20,7 +21,7 @@ from captionplan.pipeline.recipe import SHIPPED, load_recipe
 from captionplan.pipeline.synth import synth
 from captionplan.pipeline.train import train
 from captionplan.stages.scst import sample_log_probs
-from tests.samples import INVENTORY, images, regions, reordered
+from tests.samples import INVENTORY, images, regions
 
 BASELINES = sorted(set(MODELS) - {"hsplan", "compcap"})
 
@@ -56,7 +57,7 @@ def test_the_image_matters_and_the_order_of_its_regions_does_not(name):
         images(2),
         Captions(torch.tensor([[5, 9, EOS]]), torch.tensor([0])),
     )
-    shuffled = reordered(first, np.arange(len(first.features))[::-1])
+    shuffled = only_regions(first, np.arange(len(first.features))[::-1])
     own, same, other = (logits(model, regions([image]), caption) for image in (first, shuffled, second))
     assert torch.allclose(own, same, atol=1e-4)
     assert not torch.allclose(own, other, atol=1e-3)

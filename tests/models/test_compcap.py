@@ -1,8 +1,9 @@
 import pytest
 import torch
 
+from captionplan.data.features import only_regions
 from captionplan.data.vocabulary import PAD
-from tests.samples import compcap, images, regions, reordered
+from tests.samples import compcap, images, regions
 
 
 def phrases():
@@ -37,7 +38,9 @@ def test_the_two_encoders_share_no_weights():
     assert not set(connector.left.parameters()) & set(connector.right.parameters())
 
 
-@pytest.mark.parametrize("change", [lambda image: [image], lambda i: [reordered(i, slice(None, None, -1))]])
+@pytest.mark.parametrize(
+    "change", [lambda image: [image], lambda i: [only_regions(i, range(len(i.features))[::-1])]]
+)
 def test_companions_padding_and_the_order_of_regions_change_nothing(change):
     network, stored = compcap(), sorted(images(), key=lambda image: len(image.features))
     words, first = phrases()[0], torch.zeros(60, dtype=torch.long)

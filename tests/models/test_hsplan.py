@@ -6,12 +6,13 @@ import torch
 
 from captionplan.data.batch import NO_REGION, Captions, Plans
 from captionplan.data.datamodule import Batches
+from captionplan.data.features import only_regions
 from captionplan.data.image import NO_LABEL
 from captionplan.errors import InputError
 from captionplan.models.captioner import Sizes
 from captionplan.models.hsplan.network import HSPlan, HSPlanConfig
 from captionplan.models.hsplan.plans import arbitrary_places, with_tail
-from tests.samples import images, network, regions, reordered
+from tests.samples import images, network, regions
 
 FORMS = ["prefix", "full"]
 WORDS = torch.tensor([[5, 9, 7, 2]])
@@ -55,7 +56,7 @@ def test_shuffling_stored_regions_changes_nothing(form):
     model = network(plan=form)
     for image in images():
         order = np.random.default_rng(0).permutation(len(image.features))
-        shuffled, moved = reordered(image, order), np.argsort(order)
+        shuffled, moved = only_regions(image, order), np.argsort(order)
         assert close(logits(model, image), logits(model, shuffled))
         assert close(logits(model, image, [2, 0]), logits(model, shuffled, moved[[2, 0]]))
 
@@ -111,7 +112,7 @@ def test_the_pointer_never_repeats_or_picks_padding(form, seed):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("seed", range(3))
 def test_plan_probabilities_sum_to_one_and_the_cached_pointer_is_greedy_on_them(form, seed):
-    model, seen = network(plan=form, seed=seed), regions([reordered(images()[0], [0, 1, 2, 3])])
+    model, seen = network(plan=form, seed=seed), regions([only_regions(images()[0], [0, 1, 2, 3])])
     every = [plan for n in (range(5) if form == "prefix" else [4]) for plan in permutations(range(4), n)]
     likelihood = model.pointer.log_likelihood(model.reconstruction(seen), seen, plans(*every)).exp().tolist()
     assert sum(likelihood) == pytest.approx(1, abs=1e-4)
@@ -158,7 +159,7 @@ def test_features_without_labels_are_refused_with_the_remedy():
 @pytest.mark.parametrize("form", ["prefix", "full"])
 def test_the_pointers_likeliest_plans_are_those_of_brute_force(form, monkeypatch):
     """With four regions and three steps searched, a plan that runs out of steps has one way to go on."""
-    model, batch = network(plan=form), regions([reordered(image, [0, 1, 2, 3]) for image in images(2)])
+    model, batch = network(plan=form), regions([only_regions(image, [0, 1, 2, 3]) for image in images(2)])
     monkeypatch.setattr("captionplan.models.hsplan.pointer.STEPS_SEARCHED", 4 if form == "prefix" else 3)
     every = [plan for n in ([1, 2, 3, 4] if form == "prefix" else [3]) for plan in permutations(range(4), n)]
     found = model.likeliest_plans(batch, 80)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from captionplan.data.storage import Format, written_whole
+from captionplan.data.storage import Format, write_text
 from captionplan.errors import InputError
 
 FORMAT = Format("record", 1)
@@ -119,8 +119,7 @@ class Record:
             entries.append(
                 f'"{key}": ' + ("[\n" + ",\n".join(map(line, value)) + "]" if listed else line(value))
             )
-        with written_whole(path) as temporary:
-            temporary.write_text("{" + ",\n".join(entries) + "}\n", encoding="utf-8")
+        write_text(path, "{" + ",\n".join(entries) + "}\n")
 
     @classmethod
     def load(cls, path: Path) -> "Record":

@@ -71,7 +71,11 @@ def evaluate(
         )
         scorer = Scorer(chosen if writes and ranks.leads else [])
         first, *_ = models = [model.on(ranks.device) for model in models]
-        results = caption_split(models, dataset, images, oracle or None, search.best, ranks) if writes else []
+        results = (
+            caption_split(models, dataset, images, oracle or None, search.best, ranks, typed)
+            if writes
+            else []
+        )
     if not ranks.leads:
         raise SystemExit(0)
     captions = list(map(_entry, results))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from captionplan.data.storage import written_whole
+from captionplan.data.storage import write_text
 from captionplan.errors import InputError
 from captionplan.metrics.scoring import image_scores
 from captionplan.pipeline.caption import Described, Describer
@@ -43,8 +43,7 @@ def gallery(
     cards = list(map(card, track(order, "Drawing", len(order))))
     title = f"Captions by {' and '.join(describer.model.name for describer in describers)}"
     page = gallery_page(cards, title, list(_notes(describers, subjects, scores, len(order))))
-    with written_whole(out) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    write_text(out, page)
 
 
 def _dealt(steering: Steering, describers: Sequence[Describer]) -> list[Steering]:

@@ -4,14 +4,13 @@ import random
 from dataclasses import asdict
 from pathlib import Path
 
-from captionplan.data.storage import fingerprint, written_whole
-from captionplan.ingest.photos import read_photo
+from captionplan.data.storage import fingerprint, write_text
 from captionplan.pipeline.caption import Describer
+from captionplan.pipeline.drawing import backdrop
 from captionplan.pipeline.outputs import check_free
 from captionplan.pipeline.steering import UNSTEERED
 from captionplan.pipeline.subjects import Subjects, describe_with_each
 from captionplan.progress import say
-from captionplan.reports.cards import Backdrop
 from captionplan.reports.judging import ANSWERS, CRITERIA, KEY, KEY_FILE, Key, Pair
 from captionplan.reports.templates import render
 
@@ -30,8 +29,8 @@ def judge(
     for (ours, theirs), swap in zip(made, swaps, strict=True):
         a, b = (own.results[0].caption for own in ((theirs, ours) if swap else (ours, theirs)))
         pairs.append(Pair(str(ours.picture.id), (a, b), "b" if swap else "a"))
-        photo = ours.picture.photo
-        shown.append(((a, b), photo and Backdrop.of_photo(read_photo(photo)).source, ours.picture.references))
+        photo = backdrop(ours.picture, describers[0].model.checkpoint.kind).source
+        shown.append(((a, b), photo, ours.picture.references))
     names = (describers[0].model.name, describers[1].model.name)
     key = Key(fingerprint([names, list(map(asdict, pairs))]), names, pairs)
     if same := sum(pair.captions[0] == pair.captions[1] for pair in pairs):
@@ -40,7 +39,6 @@ def judge(
         "judge.html", pairs=shown, criteria=CRITERIA, stamp=ANSWERS.stamp() | {"comparison": key.comparison}
     )
     KEY.write_json(out / KEY_FILE, asdict(key))
-    with written_whole(out / PAGE_FILE) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    write_text(out / PAGE_FILE, page)
     say(f"Send the judges the page alone. Keep {out / KEY_FILE} for `captionplan tally`.")
     return out / PAGE_FILE

@@ -14,7 +14,7 @@ from captionplan.errors import InputError
 from captionplan.pipeline.captioning import Captioned, write_captions
 from captionplan.pipeline.composing import Composed, Composing
 from captionplan.pipeline.following import follow
-from captionplan.pipeline.networks import TYPED, Trained
+from captionplan.pipeline.networks import Trained
 from captionplan.pipeline.steering import UNSTEERED, Steering
 from captionplan.pipeline.typed_plans import Asked, NotThere, Thing, find_things, reference_plan
 from captionplan.pipeline.varying import varied_captions
@@ -64,9 +64,18 @@ def caption_split(
     oracle: str | None,
     count: int,
     ranks: Ranks,
+    typed: Sequence[list[Thing]],
 ) -> Results:
-    """Whole batches go round the ranks, so an image has the same companions on any number of them."""
-    caption, batches = _batch_captioner(models, dataset, oracle, count), in_batches(images, EVALUATION_BATCH)
+    """Whole batches go round the ranks, so an image has the same companions on any number of them.
+
+    `typed` has each image's `typed_plans` if the oracle is one of those, and is otherwise empty.
+    """
+    caption: Callable[[list[int]], Results]
+    if typed:
+        caption = partial(_following, models, dataset, dict(zip(images, typed, strict=True)), count)
+    else:
+        caption = _batch_captioner(models, dataset, oracle, count)
+    batches = in_batches(images, EVALUATION_BATCH)
     own = batches[ranks.rank :: ranks.count]
     with models[0].computing():
         made = ranks.gather([caption(batch) for batch in track(own, "Captioning batches", len(own))])
@@ -85,29 +94,20 @@ def _batch_captioner(
         return lambda batch: own(list(map(dataset.stored, batch)))
     if models[0].composes:
         return partial(Composing(models[0], count).with_oracle, oracle, dataset)
-    if oracle in TYPED:
-        return partial(_following_references, models, dataset, oracle, count)
     return lambda batch: write_captions(
         models, list(map(dataset.stored, batch)), count, _first_plans(dataset, batch)
     )
 
 
-def _following_references(
-    models: Sequence[Trained], dataset: Dataset, oracle: str, count: int, batch: list[int]
+def _following(
+    models: Sequence[Trained], dataset: Dataset, plans: dict[int, list[Thing]], count: int, batch: list[int]
 ) -> Results:
-    """An image with no such plan gets the model's own."""
-    plans = {
-        i: plan for i, plan in zip(batch, typed_plans(models[0], dataset, batch, oracle), strict=True) if plan
-    }
-    others, results = [image for image in batch if image not in plans], dict[int, list[Captioned]]()
-    if plans:
-        results.update(
-            zip(
-                plans,
-                follow(models, list(map(dataset.stored, plans)), list(plans.values()), count),
-                strict=True,
-            )
-        )
+    """An image with no typed plan gets the model's own."""
+    planned, others = [i for i in batch if plans[i]], [i for i in batch if not plans[i]]
+    results: dict[int, list[Captioned]] = {}
+    if planned:
+        made = follow(models, list(map(dataset.stored, planned)), [plans[i] for i in planned], count)
+        results.update(zip(planned, made, strict=True))
     if others:
         results.update(
             zip(others, write_captions(models, list(map(dataset.stored, others)), count), strict=True)

@@ -35,7 +35,7 @@ class Steering:
         weights: Sequence[str] = (),
         plan: str | None = None,
     ) -> Self:
-        phrases = [phrase for listed in phrases for phrase in listed.strip(", ").split(",")]
+        phrases = [phrase for listed in phrases for phrase in _items(listed)]
         if phrases and (bans or weights):
             raise InputError("--phrase replaces the phrases that --ban and --weight act on. Give one kind.")
         if len(phrases) > MAX_PHRASES:
@@ -43,11 +43,7 @@ class Steering:
         lists = [*((ban, 0.0, "--ban") for ban in bans), *((*_weight(text), "--weight") for text in weights)]
         return cls(
             list(dict.fromkeys(_words(text, "A phrase") for text in phrases)),
-            [
-                (_words(text, option), x)
-                for listed, x, option in lists
-                for text in listed.strip(", ").split(",")
-            ],
+            [(_words(text, option), x) for listed, x, option in lists for text in _items(listed)],
             [] if plan is None else parse_plan(plan),
         )
 
@@ -74,6 +70,10 @@ class Steering:
 
 
 UNSTEERED = Steering()
+
+
+def _items(listed: str) -> list[str]:
+    return listed.strip(", ").split(",")
 
 
 def _spelling(words: Text) -> str:
