@@ -10,8 +10,10 @@ import math
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +26,19 @@ from torch.utils.flop_counter import FlopCounterMode
 from captionplan.annotate.build import write_dataset
 from captionplan.data.batch import Batch
 from captionplan.data.batching import Batches
+from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.dataset import CaptionedImage, Dataset
 from captionplan.data.features import FeatureFile, write_features
 from captionplan.data.inventory import Inventory
 from captionplan.data.vocabulary import EOS
 from captionplan.decoding.beam import beam_search
+from captionplan.methods.captions import Picture
 from captionplan.methods.catalogue import method_of
 from captionplan.methods.compcap.composer import Composer
 from captionplan.methods.compcap.phrase import noun_phrase
 from captionplan.methods.compcap.scorer import PhraseScorer
+from captionplan.methods.model import TrainedModel
+from captionplan.methods.request import USUAL
 from captionplan.methods.settings import Recipe
 from captionplan.runs.loading import build_network
 from captionplan.runs.recipe import load_recipe
@@ -61,6 +67,7 @@ class Bench:
     dataset: Dataset
     precision: Precision
     device: torch.device
+    images: int = 10  # in a step
 
     def batch(self, images: int) -> Batch:
         return move_data_to_device(
@@ -74,12 +81,10 @@ class Bench:
             network.writer.output.bias.data[EOS] = -30
         return network.to(self.device).eval()
 
-    def step(self, recipe: Recipe, name: str) -> Job:
+    def step(self, recipe: Recipe, name: str, network: Any = None) -> Job:
         task = Task(self.dataset, workload.MAX_WORDS, recipe.decoding, self.precision)
-        stage, batch = (
-            method_of(recipe).stages[name](self.network(recipe), getattr(recipe, name), task),
-            self.batch(10),
-        )
+        stage = method_of(recipe).stages[name](network or self.network(recipe), recipe.section(name), task)
+        batch = self.batch(self.images)
         stage.to(self.device).on_train_epoch_start()
         optimizer, schedule = stage.optimizer, stage.schedule
 
@@ -131,6 +136,30 @@ class Bench:
 
         return job
 
+    @cached_property
+    def word_plans(self) -> TrainedModel:
+        """Its library and probe are fitted to the references, and its writer is untrained."""
+        recipe = load_recipe("wordplan-coco-small", [f"data.max_words={workload.MAX_WORDS}"])
+        recipe = replace(recipe, precision=self.precision)
+        method, kind, vocabulary = method_of(recipe), self.dataset.features.kind, self.dataset.vocabulary
+        network = self.network(recipe)
+        task = Task(self.dataset, workload.MAX_WORDS, recipe.decoding, self.precision)
+        method.stages["planner"](network, recipe.section("planner"), task)
+        stored = Checkpoint("captioner", "", None, {}, {}, vocabulary, None, kind, {}, None, {}, {}, [])
+        return TrainedModel(Path(), stored, method, network.eval()).on(self.device)
+
+    def planned_captions(self) -> Job:
+        """16 plans an image, a beam of 2 for each, and the pick among those 32 captions."""
+        model = self.word_plans
+        model.network.eval()
+        pictures = [Picture(image, self.dataset.stored(image)) for image in range(50)]
+
+        def job() -> object:
+            with model.computing():
+                return model.method.caption([model], pictures, USUAL)
+
+        return job
+
     def jobs(self) -> dict[str, Callable[[], Job]]:
         plain, hsplan = load_recipe("transformer-coco"), load_recipe("hsplan-coco")
         return {
@@ -142,6 +171,10 @@ class Bench:
             "hsplan_scst_step": lambda: self.step(hsplan, "scst"),
             "hsplan_beam3_batch50": lambda: self.beam(hsplan),
             "compcap_compose_batch50": self.composer,
+            "wordplan_xe_step": lambda: self.step(
+                self.word_plans.recipe, "captioner", self.word_plans.network
+            ),
+            "wordplan_caption_batch50": self.planned_captions,
         }
 
     def milliseconds(self, job: Job) -> float:
@@ -151,6 +184,15 @@ class Bench:
         job()
         wait()
         return 1000 * (time.perf_counter() - started)
+
+    def waits(self, job: Job) -> int:
+        """How often the host has to wait for a GPU."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            job()
+            torch.cuda.set_sync_debug_mode("default")
+        return sum("called a synchronizing" in str(warning.message) for warning in caught)
 
     def peak_gflops(self) -> float:
         """The best of several large products. On a CPU, oneDNN's can be far quicker than the default's."""
@@ -168,10 +210,11 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--precision", choices=["auto", "bf16", "fp32"], default="auto")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--images", type=int, default=10, help="in a step")
     parser.add_argument("jobs", nargs="*", help="by default, all of them")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(make_dataset(Path(folder)), options.precision, default_device())
+        bench = Bench(make_dataset(Path(folder)), options.precision, default_device(), options.images)
         if unknown := set(options.jobs) - set(jobs := bench.jobs()):
             parser.error(f"there is no job {unknown.pop()}. Choose from {', '.join(jobs)}")
         peak, precision = bench.peak_gflops(), resolved(bench.precision, bench.device)
@@ -183,7 +226,7 @@ def main() -> None:
         report: dict[str, Any] = {"device": device, "precision": precision, "matmul_peak_gflops": round(peak)}
         lines = [
             f"{device}, {precision}. The matmul peak is {peak:.0f} GFLOP/s.",
-            f"{'job':<24}{'ms':>9}{'GFLOP':>8}  of peak",
+            f"{'job':<25}{'ms':>9}{'GFLOP':>8}  of peak",
         ]
         for name in options.jobs or jobs:
             job = jobs[name]()
@@ -198,7 +241,10 @@ def main() -> None:
                 f"{name}_gflop": round(gflop, 1),
                 f"{name}_share_of_peak": round(share, 3),
             }
-            lines.append(f"{name:<24}{ms:9.1f}" + (f"{gflop:8.0f}{share:9.0%}" if gflop else ""))
+            lines.append(f"{name:<25}{ms:9.1f}" + (f"{gflop:8.0f}{share:9.0%}" if gflop else ""))
+            if bench.device.type == "cuda":
+                report[f"{name}_waits"] = waits = bench.waits(job)
+                lines[-1] += f"{waits:6} waits"
     print(json.dumps(report, indent=1) if options.json else "\n".join(lines))
 
 

@@ -18,6 +18,14 @@ rows:
   - {name: Transformer with SCST, table: after SCST, of: Transformer, through: scst}
   - {name: AoANet with SCST, table: after SCST, of: AoANet, through: scst}
   - {name: HS-PLAN with SCST, table: after SCST, of: HS-PLAN, through: scst, reference: true}
+  - {name: GCN-LSTM, table: after cross-entropy, recipe: gcn-lstm-$size}
+  - {name: SGAE, table: after cross-entropy, recipe: sgae-$size}
+  - {name: ETA, table: after cross-entropy, recipe: eta-$size}
+  - {name: AAT, table: after cross-entropy, recipe: aat-$size}
+  - {name: GCN-LSTM with SCST, table: after SCST, of: GCN-LSTM, through: scst}
+  - {name: SGAE with SCST, table: after SCST, of: SGAE, through: scst}
+  - {name: ETA with SCST, table: after SCST, of: ETA, through: scst}
+  - {name: AAT with SCST, table: after SCST, of: AAT, through: scst}
 quoted:
   - source: Yuan, Bai and Yuan 2020, Table 1, after cross-entropy, on COCO's Karpathy test split
     columns: [BLEU-1, BLEU-4, METEOR, ROUGE-L, CIDEr-D, SPICE]

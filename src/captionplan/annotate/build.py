@@ -41,6 +41,7 @@ def write_dataset(
     tags: Wanted | None = None,
     made_up: Sequence[str] = (),
     text: Sequence[Sequence[str]] = (),
+    relations: Ragged | None = None,
 ) -> Coverage | None:
     words = [[list(map(sys.intern, tokenize(text))) for text in image.references] for image in images]
     captions = [caption for own in words for caption in own]
@@ -75,6 +76,7 @@ def write_dataset(
         made_up=list(made_up),
         synonyms=list(synonyms),
         text=ExtraText.write(folder, text) if text else None,
+        relations=relations,
     ).save(trees)
     return coverage if features.kind.labelled else None
 

@@ -14,7 +14,7 @@ from PIL import Image
 from captionplan.backbones.base import PHOTOS_A_BATCH, Backbone
 from captionplan.data.image import ImageFeatures
 from captionplan.errors import InputError
-from captionplan.ingest.photos import READING_THREADS, Photo, read_photo
+from captionplan.ingest.photos import READING_THREADS, Photo, full_size, read_photo
 
 T = TypeVar("T")
 
@@ -39,8 +39,8 @@ def read_features(
     batch_size = getattr(backbones[0], "batch_size", PHOTOS_A_BATCH["cpu"])
 
     def decode(name: str) -> _Decoded:
-        photo = read_photo(photos[name])
-        return _Decoded(name, photo.size, shrink(photo))
+        photo = read_photo(photos[name], whole=not hasattr(backbones[0], "shrink"))
+        return _Decoded(name, full_size(photo), shrink(photo))
 
     def readable(jobs: Iterable[Future[_Decoded]]) -> Iterator[_Decoded]:
         for name, job in zip(photos, jobs, strict=True):

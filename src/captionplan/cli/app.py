@@ -30,7 +30,10 @@ for command in (
 
 
 def main() -> None:
-    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # DDP advises on arguments that a user cannot reach
+    if not _on_several_nodes():  # where torch's warnings are all that explains a network fault
+        os.environ.setdefault(
+            "TORCH_CPP_LOG_LEVEL", "ERROR"
+        )  # DDP advises on arguments that a user cannot reach
     try:
         app(prog_name="captionplan")
     except InputError as error:
@@ -44,9 +47,16 @@ def main() -> None:
     ) as error:
         _fail(f"{error.filename}: {error.strerror}. Check the path." if error.filename else str(error))
     except OSError as error:
+        if error.errno == errno.EROFS:
+            _fail(f"{error.filename} is on a read-only file system. Write somewhere else.")
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         _fail(f"{error.strerror}. What was saved before is whole. Make room, and run the same command.", 1)
+
+
+def _on_several_nodes() -> bool:
+    launched = os.environ.get("WORLD_SIZE") != os.environ.get("LOCAL_WORLD_SIZE")
+    return launched or os.environ.get("SLURM_NNODES", "1") != "1"
 
 
 def _fail(message: str, status: int = 2) -> None:

@@ -123,6 +123,9 @@ def prepare(
     text: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Captions with no photos, one a line. Can repeat.")
     ] = None,
+    scene_graphs: Annotated[
+        Path | None, Option(metavar="DIR", help="SGAE's published graphs, one .npy file an image.")
+    ] = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
     overwrite: Overwrite = False,
@@ -150,6 +153,7 @@ def prepare(
         seed,
         text or [],
         Fields(image_field, caption_field),
+        scene_graphs,
     )
     inspect(out)
 

@@ -3,17 +3,21 @@
 Shapes: B images, N regions (padded), S captions in the batch, T words (padded), M mentions (padded).
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections import namedtuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from captionplan.data.image import NO_LABEL, FeatureKind, ImageFeatures, confidence, confidence_ranks
+from captionplan.data.packing import Packing
 from captionplan.data.padding import padded
 from captionplan.data.plans import NO_REGION as NO_REGION
 from captionplan.data.plans import Plans
+from captionplan.data.vocabulary import PAD
 
 
 class Scaling(NamedTuple):
@@ -50,7 +54,9 @@ class Regions(NamedTuple):
         return (self.boxes[..., 2:] - self.boxes[..., :2]).prod(dim=-1)
 
     @classmethod
-    def of(cls, images: Sequence[ImageFeatures], kind: FeatureKind, scaling: Scaling | None = None) -> Self:
+    def of(
+        cls, images: Sequence[ImageFeatures], kind: FeatureKind, scaling: Scaling | None = None
+    ) -> "Regions":
         def bag(image: ImageFeatures) -> np.ndarray:
             ids = image.attribute_ids
             return np.hstack([image.object_ids, np.where(ids == NO_LABEL, NO_LABEL, ids + len(kind.objects))])
@@ -62,7 +68,7 @@ class Regions(NamedTuple):
             global_feature = (global_feature - scaling.global_mean) / scaling.global_spread
         slots = features.shape[1]
         ranks = padded([confidence_ranks(image) for image in images], slots)
-        return cls(
+        regions = cls(
             features=features,
             global_feature=global_feature,
             mask=ranks < slots,
@@ -71,11 +77,94 @@ class Regions(NamedTuple):
             ranks=ranks,
             labels=padded([bag(image) for image in images], NO_LABEL).long(),
         )
+        graphs = [image.relations for image in images if image.relations is not None]
+        return RelatedRegions(*regions, padded(graphs, NO_REGION).long()) if graphs else regions
+
+
+if TYPE_CHECKING:
+
+    class RelatedRegions(Regions):
+        relations: Tensor
+
+        def __new__(cls, *fields: Tensor) -> Self: ...
+
+else:
+
+    class RelatedRegions(namedtuple("RelatedRegions", [*Regions._fields, "relations"]), Regions):
+        """With a scene graph's `relations` [B, E, 3]: subject, object and predicate, or NO_REGION.
+
+        It is a class apart, since a network may unpack `Regions` into its seven fields.
+        """
 
 
 class Captions(NamedTuple):
     words: Tensor  # [S, T] ending in EOS unless cut short, then PAD
     image: Tensor  # [S]
+
+    def packing(self, images: int) -> Packing:
+        return Packing.of(self.words != PAD, self.image, images)
+
+    def lengths(self) -> Tensor:
+        """[S], on the CPU."""
+        return (self.words != PAD).sum(dim=1).cpu()
+
+    def targets(self) -> Tensor:
+        """[words] without the padding."""
+        return self.words[self.words != PAD]
+
+    def reworded(self, words: Tensor) -> "Captions":
+        """With other words, as many in each caption."""
+        return Captions(words, self.image)
+
+
+class PackedCaptions(Captions):
+    """Captions that were packed on the CPU, so that no step has to wait for a GPU to count their words."""
+
+    _packing: Packing
+    _lengths: Tensor
+
+    def __new__(cls, words: Tensor, image: Tensor) -> Captions:  # type: ignore[misc]
+        """A copy that is made field by field, as libraries make one, is plain `Captions`."""
+        return Captions(words, image)
+
+    @classmethod
+    def of(cls, captions: Captions, images: int) -> "PackedCaptions":
+        return _packed(*captions, captions.packing(images), captions.lengths())
+
+    def packing(self, images: int) -> Packing:
+        return self._packing
+
+    def lengths(self) -> Tensor:
+        return self._lengths
+
+    def targets(self) -> Tensor:
+        return self.words[self._packing.sequence, self._packing.position]
+
+    def _replace(self, **changes: Tensor) -> Captions:  # type: ignore[override]
+        return Captions(*self)._replace(**changes)
+
+    def reworded(self, words: Tensor) -> "PackedCaptions":
+        return _packed(words, self.image, self._packing, self._lengths)
+
+    def to(self, *args: Any, **kwargs: Any) -> "PackedCaptions":
+        """Lightning moves a batch through this."""
+        return self._each(lambda tensor: tensor.to(*args, **kwargs))
+
+    def pin_memory(self) -> "PackedCaptions":
+        return self._each(Tensor.pin_memory)
+
+    def _each(self, change: Callable[[Tensor], Tensor]) -> "PackedCaptions":
+        words, image, packing = apply_to_collection((*self, self._packing), Tensor, change)
+        return _packed(words, image, packing, self._lengths)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _packed, (*self, self._packing, self._lengths)
+
+
+def _packed(words: Tensor, image: Tensor, packing: Packing, lengths: Tensor) -> PackedCaptions:
+    captions = tuple.__new__(PackedCaptions, (words, image))
+    captions._packing, captions._lengths = packing, lengths
+    return captions
 
 
 class Trees(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset as TorchDataset
 
-from captionplan.data.batch import Batch, Captions, Plans, Regions, Scaling, Share, Trees
+from captionplan.data.batch import Batch, Captions, PackedCaptions, Plans, Regions, Scaling, Share, Trees
 from captionplan.data.dataset import Dataset
 from captionplan.data.inventory import NO_CLASS, Inventory
 from captionplan.data.padding import padded
@@ -42,19 +42,19 @@ class Batches(TorchDataset[Batch]):
 
     def __getitem__(self, wanted: list[int] | Deal) -> Batch:
         dataset, deal = self.dataset, wanted if isinstance(wanted, Deal) else Deal(wanted)
-        own = deal.own or range(
-            1
-        )  # DDP needs a step from every rank, so an idle one takes a weightless image
+        # DDP needs a step from every rank, so an idle one takes a weightless image.
+        own = deal.own or range(1)
         groups = list(map(dataset.captions_of, deal.images))
         before = [0, *accumulate(map(len, groups))]
         written = own if self.inventory is None else range(len(groups))
         captions = [caption for i in written for caption in groups[i]]
         owner = torch.tensor([i - own.start for i in written for _ in groups[i]])
         images = [deal.images[i] for i in own]
+        references = Captions(padded([self._words(caption) for caption in captions], PAD).long(), owner)
         return Batch(
             images=torch.tensor(images),
             regions=Regions.of(list(map(dataset.stored, images)), dataset.features.kind, self.scaling),
-            captions=Captions(padded([self._words(caption) for caption in captions], PAD).long(), owner),
+            captions=references if self.inventory else PackedCaptions.of(references, len(images)),
             plans=Plans.of([self._plan(caption) for caption in captions], owner),
             share=Share(len(groups), before[-1], own.start, before[own.start], deal.ranks if deal.own else 0),
             trees=self.trees(captions),

@@ -79,6 +79,15 @@ class Checkpoint:
             stored = load_exported(path)
         else:
             stored = load_tensors(path, FORMAT, "Give a stage's model.ckpt, or delete a damaged one.")
+        try:
+            return cls._typed(stored)
+        except (KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} is of a model with a part missing or changed ({error}). Get it again."
+            ) from error
+
+    @classmethod
+    def _typed(cls, stored: dict[str, Any]) -> Self:
         weights, scales = stored["weights"], stored.pop("scales", {})
         typed: dict[str, Any] = {
             "weights": weights | {name: weights[name] * scale for name, scale in scales.items()},

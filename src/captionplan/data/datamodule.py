@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 from captionplan.data.batch import Batch
 from captionplan.data.batching import EVALUATION_BATCH, Batches, Deal, Examples, in_batches
 from captionplan.runtime.ranks import Ranks
+from captionplan.runtime.stopping import STOPPING
 
 SECONDS_TO_SAVE = 300
 
@@ -98,5 +99,5 @@ class CaptionDataModule(LightningDataModule):
 
 def _outlast_signals(_: int) -> None:
     """A signal to the whole job reaches the workers too, and their death would end it before it has saved."""
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in STOPPING:
         signal.signal(number, lambda *_: signal.alarm(SECONDS_TO_SAVE))

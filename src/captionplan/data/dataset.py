@@ -71,6 +71,7 @@ class Dataset:
     synonyms: list[Relation] = field(default_factory=list)  # the user's, beside those that ship
     fingerprint: str = ""  # of all but the parses, so that adding trees disturbs no other model's runs
     text: ExtraText | None = None
+    relations: Ragged | None = None  # each image's scene graph, as `ImageFeatures.relations`
 
     @property
     def reference(self) -> dict[str, str]:
@@ -92,7 +93,8 @@ class Dataset:
         return range(self.caption_offsets[image], self.caption_offsets[image + 1])
 
     def stored(self, image: int) -> ImageFeatures:
-        return self.features[self.images[image].row]
+        found = self.features[self.images[image].row]
+        return found if self.relations is None else replace(found, relations=self.relations[image])
 
     def split(self, name: str) -> list[int]:
         return [i for i, image in enumerate(self.images) if image.split == name]
@@ -139,7 +141,9 @@ class Dataset:
 
     def check_parsed(self) -> Parses:
         if self.parses is None:
-            raise InputError(f"CompCap and LSTM-A5 need trees, and {self.folder} has none: {HOW_TO_PARSE}.")
+            raise InputError(
+                f"CompCap, LSTM-A5 and SGAE need trees, and {self.folder} has none: {HOW_TO_PARSE}."
+            )
         return self.parses
 
     def parsed_captions(self, split: str) -> list[int]:
@@ -160,10 +164,13 @@ class Dataset:
         """`trees` are each caption's brackets. They are kept for the record, and never loaded."""
         images = [vars(image) for image in self.images]
         content = [self.features.fingerprint, self.vocabulary.words, images, self.plans.values.tolist()]
+        if self.relations is not None:
+            content += [array.tolist() for array in vars(self.relations).values()]
         tags = self.features.tags.name if isinstance(self.features, TaggedFeatures) else None
         identity = fingerprint(content + ([self.features.tagger.fingerprint] if self.features.tagger else []))
         ragged = {name: getattr(self, name) for name in _RAGGED}
         ragged |= {name: getattr(self.parses, name) for name in _PARSED if self.parses}
+        ragged |= {} if self.relations is None else {"relations": self.relations}
         arrays: dict[str, Any] = {
             f"{name}_{part}": array for name, rows in ragged.items() for part, array in vars(rows).items()
         }
@@ -210,6 +217,7 @@ class Dataset:
                     raise damaged
                 images = [CaptionedImage(**image) for image in json.loads(arrays["images"].tobytes())]
                 ragged = {name: _ragged(arrays, name) for name in _RAGGED}
+                relations = _ragged(arrays, "relations") if "relations_values" in arrays else None
                 parses = None
                 if "parser" in arrays:
                     parses = Parses(str(arrays["parser"]), *(_ragged(arrays, name) for name in _PARSED))
@@ -226,6 +234,7 @@ class Dataset:
             synonyms=[Relation(*line) for line in manifest.get("synonyms", [])],
             fingerprint=manifest["fingerprint"],
             text=ExtraText(folder, **manifest["text"]) if "text" in manifest else None,
+            relations=relations,
             **ragged,
         )
 

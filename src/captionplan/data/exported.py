@@ -55,4 +55,7 @@ def load_exported(weights: Path) -> dict[str, Any]:
             return tensors.pop(value["tensor"])
         return {key: filled(inner) for key, inner in value.items()}
 
-    return filled(config) | {"weights": tensors}
+    try:
+        return filled(config) | {"weights": tensors}
+    except KeyError as error:
+        raise InputError(f"{weights} lacks the tensor {error} that {path} names. Export it again.") from error

@@ -13,8 +13,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from captionplan.data.hdf5 import open_hdf5, written_hdf5
 from captionplan.data.image import NO_LABEL, FeatureKind, ImageFeatures, RegionLabels
-from captionplan.data.storage import Format, written_whole
+from captionplan.data.storage import Format
 from captionplan.data.tagger import Tagger
 from captionplan.errors import InputError
 
@@ -58,7 +59,7 @@ def write_features(path: Path, kind: FeatureKind, images: Iterable[ImageFeatures
     ids: list[str] = []
     counts = [0]
     digest = hashlib.sha256()
-    with written_whole(path) as temporary, h5py.File(temporary, "w") as file:
+    with written_hdf5(path) as (file, check_room):
         for block in _blocks(images):
             ids += [image.id for image in block]
             counts += [len(image.features) for image in block]
@@ -67,6 +68,7 @@ def write_features(path: Path, kind: FeatureKind, images: Iterable[ImageFeatures
                 rows = join([getattr(image, name) for image in block])
                 digest.update(rows.tobytes())
                 _append(file, name, rows)
+                check_room()
         description = json.dumps(asdict(kind))
         digest.update(json.dumps([description, ids, counts]).encode())
         file["ids"] = np.array(ids, dtype=h5py.string_dtype())
@@ -87,7 +89,7 @@ def _blocks(images: Iterable[ImageFeatures]) -> Iterator[list[ImageFeatures]]:
 
 def open_columns(path: Path, group: str = "/") -> dict[str, h5py.Dataset]:
     # With no chunk cache HDF5 reads the rows asked for, not the whole chunk around them.
-    stored = h5py.File(path, rdcc_nbytes=0)[group]
+    stored = open_hdf5(path, rdcc_nbytes=0)[group]
     return {name: stored[name] for name in COLUMNS if name in stored}
 
 
@@ -112,12 +114,14 @@ class FeatureFile:
         if not path.is_file():
             raise InputError(f"There is no features file at {path}. `extract` or `import` makes one.")
         try:
-            with h5py.File(path) as file:
+            with open_hdf5(path) as file:
                 FORMAT.check(dict(file.attrs), path, "`captionplan import` converts other tools' features.")
                 self.kind = FeatureKind(**json.loads(file.attrs["kind"]))
                 self.fingerprint: str = file.attrs["fingerprint"]
                 self.ids: list[str] = file["ids"].asstr()[:].tolist()
                 self.offsets: np.ndarray = file["offsets"][:]
+        except PermissionError as error:
+            raise InputError(f"You have no permission to read {path}.") from error
         except OSError as error:
             raise InputError(
                 f"{path} is not a whole HDF5 file. Copy it again, or make it with `extract` or `import`."

@@ -11,6 +11,7 @@ import numpy as np
 from captionplan.data.storage import fingerprint
 
 NO_LABEL = -1
+PREDICATES = 1024  # a scene graph numbers its predicates below this
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class ImageFeatures:
     object_scores: np.ndarray  # [N, K]
     attribute_ids: np.ndarray  # [N, K']
     attribute_scores: np.ndarray  # [N, K']
+    relations: np.ndarray | None = None  # [E, 3] subject, object and predicate, from a dataset's scene graphs
 
 
 @dataclass(frozen=True)

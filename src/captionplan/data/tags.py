@@ -8,8 +8,9 @@ import h5py
 import numpy as np
 
 from captionplan.data.features import ROWS_A_CHUNK, FeatureFile, open_columns
+from captionplan.data.hdf5 import open_hdf5, written_hdf5
 from captionplan.data.image import NO_LABEL, ImageFeatures
-from captionplan.data.storage import Format, written_whole
+from captionplan.data.storage import Format
 from captionplan.data.tagger import Tagger
 from captionplan.errors import InputError
 
@@ -21,7 +22,7 @@ def write_tags(
 ) -> None:
     """`labels` gives rows of `features` with their columns. Rows that it leaves out take no space."""
     regions = int(features.offsets[-1])
-    with written_whole(path) as temporary, h5py.File(temporary, "w") as file:
+    with written_hdf5(path) as (file, check_room):
         file.attrs.update(FORMAT.stamp(), names=json.dumps([tagger.objects, tagger.attributes]))
         file.create_group("weights").update(tagger.weights)
         group, stored = file.create_group("labels"), {}
@@ -36,6 +37,7 @@ def write_tags(
                         fillvalue=NO_LABEL if name.endswith("ids") else 0,
                     )
                 stored[name][features.span(row)] = values
+                check_room()
 
 
 class TaggedFeatures(FeatureFile):
@@ -45,7 +47,7 @@ class TaggedFeatures(FeatureFile):
         super().__init__(path)
         self.tags = tags
         try:
-            with h5py.File(tags) as file:
+            with open_hdf5(tags) as file:
                 FORMAT.check(dict(file.attrs), tags)
                 objects, attributes = json.loads(file.attrs["names"])
                 weights = {name: array[:] for name, array in file["weights"].items()}

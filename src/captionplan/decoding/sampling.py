@@ -18,13 +18,14 @@ def sample(
     with_greedy: bool = False,
     top_k: int | None = None,
     top_p: float | None = None,
+    stop_early: bool = True,
 ) -> Tensor:
     """[R, C, T] from `draws` [R, C, max_words] in [0, 1). `with_greedy` adds the greedy caption last."""
     rows, count, max_words = draws.shape
 
     def pick(log_probs: Tensor, step: int) -> Tensor:
         probabilities = (log_probs[:, :count] / temperature).softmax(dim=-1)
-        drawn = _draw(_likeliest(probabilities, top_k, top_p), draws[..., step, None])
+        drawn = draw(_likeliest(probabilities, top_k, top_p), draws[..., step, None])
         return torch.cat([drawn, log_probs[:, count:].argmax(dim=-1)], dim=1)
 
     words = pick(first_step(stepper).expand(-1, count + with_greedy, -1), 0)
@@ -35,7 +36,7 @@ def sample(
         words = pick(word_log_probs(stepper.step(words)), step).masked_fill(ended, PAD)
         ended |= words == EOS
         written.append(words)
-        if may_look(step, words.device) and ended.all():
+        if stop_early and may_look(step, words.device) and ended.all():
             break
     return torch.stack(written, dim=-1)
 
@@ -50,7 +51,7 @@ def _likeliest(probabilities: Tensor, top_k: int | None, top_p: float | None) ->
     return torch.zeros_like(probabilities).scatter_(-1, words, ranked)
 
 
-def _draw(probabilities: Tensor, draws: Tensor) -> Tensor:
+def draw(probabilities: Tensor, draws: Tensor) -> Tensor:
     """One random number a hypothesis, where `torch.multinomial` takes one for every word."""
     cumulative = probabilities.cumsum_(dim=-1)
     point = cumulative[..., -1:] * (1 - draws)  # above 0, so never on a word of probability 0

@@ -27,7 +27,7 @@ from captionplan.runs.recipe import stored_recipe
 from captionplan.runs.run_folder import CAPTIONS, records_folder
 from captionplan.runtime import provenance
 from captionplan.runtime.devices import Devices
-from captionplan.runtime.outputs import check_results_out
+from captionplan.runtime.outputs import check_results_out, check_writable
 
 
 def evaluate(
@@ -72,6 +72,7 @@ def evaluate(
         ranks.check_alike(
             [dataset.fingerprint, split, oracle, *((m.checkpoint.id, m.recipe.whole()) for m in models)]
         )
+        ranks.from_leader(lambda: check_writable(records_folder(models[0].path)))
         scorer = Scorer(chosen if writes and ranks.leads else [], scored)
         first, *_ = models = [model.on(ranks.device) for model in models]
         request = replace(request, lender=lender and lender.on(ranks.device))
@@ -155,7 +156,7 @@ def _entry(results: Sequence[Caption]) -> dict[str, Any]:
 
 
 def _search(model: TrainedModel, request: Request) -> dict[str, Any]:
-    recipe = model.recipe.plain()
+    recipe = model.recipe.shared(model.recipe.plain())
     return {section: recipe[section] for section in model.method.search_sections() if section in recipe} | {
         "precision": recipe["precision"],
         "best": request.count,
@@ -169,5 +170,6 @@ def _describe(model: TrainedModel) -> dict[str, Any]:
     parameters = sum(parameter.numel() for parameter in model.network.parameters())
     kept = ("stage", "id", "parent", "dataset", "recipe", "validation", "cost")
     described = {key: getattr(checkpoint, key) for key in kept}
-    described["recipe"] = stored_recipe(checkpoint.recipe).plain()
+    recipe = stored_recipe(checkpoint.recipe)
+    described["recipe"] = recipe.shared(recipe.plain())
     return {"seed": model.recipe.seed, "parameters": parameters} | described

@@ -14,6 +14,7 @@ from captionplan.metrics.catalogue import choose_metrics
 from captionplan.metrics.metric import ScoredImage, Scores
 from captionplan.metrics.scoring import Scorer, as_stored
 from captionplan.metrics.sources import NO_SOURCES, Sources
+from captionplan.runtime.outputs import check_writable
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def _check_per_image(path: Path) -> None:
         raise InputError(f"--per-image needs a file name that ends in .csv or .json, not {path}.")
     if path.exists():
         raise InputError(f"{path} already exists. Choose another --per-image.")
+    check_writable(path.parent)
 
 
 def _write_per_image(

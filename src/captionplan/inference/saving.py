@@ -9,6 +9,7 @@ from captionplan.errors import InputError, some
 from captionplan.inference.caption_files import CaptionFile, Entry
 from captionplan.ingest.captions.sidecars import check_unshared, find_sidecars
 from captionplan.progress import say
+from captionplan.runtime.outputs import check_writable
 
 
 class Destinations:
@@ -30,6 +31,8 @@ class Destinations:
             raise InputError("--sidecar writes beside photos, and stored images have none. Use --out.")
         self.file = CaptionFile(out, skip_existing, overwrite) if out else None
         self.sidecars = _sidecars_to_write(photos, skip_existing, overwrite) if sidecar else {}
+        for folder in {path.parent for path in [*self.sidecars.values(), *filter(None, [out])]}:
+            check_writable(folder)
         self.any = bool(out or sidecar)
 
     def lacks(self, image: str | int) -> bool:

@@ -1,7 +1,9 @@
 """Finding photos in a folder, and reading each as the upright RGB picture that a person sees."""
 
 import io
+import math
 import struct
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,6 +19,9 @@ from captionplan.progress import say
 
 MAX_MEGAPIXELS = 250
 READING_THREADS = 4
+# A photo of more pixels than this is halved, as it is read, until it has no more. Nothing needs that many.
+LARGE = 16_000_000
+FULL_SIZE = "captionplan size"  # where the `info` of such a photo has its size before that
 # Where file servers and archivers keep thumbnails and deleted files.
 NOT_THE_USERS = ("@eadir", "@__thumb", "#recycle", "#snapshot", "@recycle", "$recycle.bin", "__macosx")
 UNREAD_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".jxl", ".nef", ".orf", ".psd", ".raf", ".rw2")
@@ -29,8 +34,11 @@ TURNS = {  # by EXIF's orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+SIDEWAYS = [TURNS[orientation] for orientation in (5, 6, 7, 8)]
 
 Photo = Path | Image.Image
+
+_LARGE_PHOTOS = threading.Lock()  # one at a time, since only JPEG can be decoded straight to a smaller size
 
 register_heif_opener()
 # Pillow refuses at twice this setting. Its default would turn away a 200-megapixel phone photo.
@@ -75,10 +83,15 @@ def gather_photos(paths: Iterable[Path]) -> dict[str, Path]:
     return {str(photo): photo for photo in photos}
 
 
-def read_photo(path: Photo) -> Image.Image:
+def full_size(photo: Image.Image) -> tuple[int, int]:
+    return photo.info.get(FULL_SIZE, photo.size)
+
+
+def read_photo(path: Photo, whole: bool = False) -> Image.Image:
+    """A LARGE file is made smaller, unless it is wanted `whole`."""
     try:
         str(path).encode()
-        photo = _decoded(path) if isinstance(path, Path) else _upright(path)
+        photo = _decoded(path, whole) if isinstance(path, Path) else _upright(path)
     except UnicodeEncodeError as error:
         raise InputError(f"The name {str(path)!a} is not UTF-8, so the photo needs renaming.") from error
     except UnidentifiedImageError as error:
@@ -87,20 +100,24 @@ def read_photo(path: Photo) -> Image.Image:
         raise InputError(f"{path} has over {MAX_MEGAPIXELS} megapixels.") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:  # decoders raise all of these
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
+    size = full_size(photo)
     if photo.mode.startswith(("I", "F")):
         photo = _scaled_grey(photo)
     if photo.has_transparency_data:
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
-    return photo if photo.mode == "RGB" else photo.convert("RGB")
+    photo = photo if photo.mode == "RGB" else photo.convert("RGB")
+    if size != photo.size:
+        photo.info[FULL_SIZE] = size
+    return photo
 
 
-def _decoded(path: Path) -> Image.Image:
+def _decoded(path: Path, whole: bool) -> Image.Image:
     with Image.open(path) as stored:
         is_deep_colour = stored.mode == "RGB" and any(";16" in str(tile[3]) for tile in stored.tile)
         try:
-            photo = _upright(stored)
+            photo = _fitted(stored, whole)
         except OSError:
-            if stored.format not in ("JPEG", "MPO") or (ended := _with_an_end(path)) is None:
+            if stored.format not in ("JPEG", "MPO") or (ended := _with_an_end(path, whole)) is None:
                 raise
             return ended
     # Pillow keeps the top 8 of 16 bits, of which 12-bit data fills 4.
@@ -109,21 +126,44 @@ def _decoded(path: Path) -> Image.Image:
     return photo
 
 
-def _with_an_end(path: Path) -> Image.Image | None:
+def _with_an_end(path: Path, whole: bool) -> Image.Image | None:
     """A JPEG that lacks only its end marker. If it lacks more, what is put after it shows in the picture."""
     data = path.read_bytes().removesuffix(b"\xff")
     ends = (filler + b"\xff\xd9" for filler in (b"", b"\xaa" * 4096))
-    first, second = (_upright(Image.open(io.BytesIO(data + end))) for end in ends)
+    first, second = (_fitted(Image.open(io.BytesIO(data + end)), whole) for end in ends)
     return first if ImageChops.difference(first, second).getbbox() is None else None
+
+
+def _fitted(stored: Image.Image, whole: bool) -> Image.Image:
+    width, height = stored.size
+    if whole or width * height <= LARGE:
+        return _upright(stored)
+    factor = 2 ** math.ceil(math.log(width * height / LARGE, 4))
+    with _LARGE_PHOTOS:
+        stored.draft(None, (max(1, width // factor), max(1, height // factor)))
+        stored.load()
+        if stored.size == (height, width):  # some formats are turned as they load
+            width, height = height, width
+        size, turn = (max(1, width // factor), max(1, height // factor)), _turn(stored)
+        small = stored.resize(size, Image.Resampling.BOX)
+        stored.close()
+    photo = small if turn is None else small.transpose(turn)
+    photo.info[FULL_SIZE] = (height, width) if turn in SIDEWAYS else (width, height)
+    return photo
 
 
 def _upright(stored: Image.Image) -> Image.Image:
     """A copy. `ImageOps.exif_transpose` would also rewrite the other tags, and fail on a mistyped one."""
     stored.load()
+    turn = _turn(stored)
+    return stored.copy() if turn is None else stored.transpose(turn)
+
+
+def _turn(stored: Image.Image) -> Image.Transpose | None:
     with suppress(SyntaxError, struct.error, ValueError, TypeError, KeyError):  # no tag, or a damaged one
         orientation = stored.getexif()[ExifTags.Base.Orientation]
-        return stored.transpose(TURNS[int(orientation[0] if isinstance(orientation, bytes) else orientation)])
-    return stored.copy()
+        return TURNS[int(orientation[0] if isinstance(orientation, bytes) else orientation)]
+    return None
 
 
 def _scaled_grey(photo: Image.Image) -> Image.Image:

@@ -22,7 +22,9 @@ from captionplan.methods.settings import Recipe
 from captionplan.methods.steps import PlanStep, region_step, regions_at
 from captionplan.methods.writing import write_captions
 from captionplan.models.captioner import Sizes
+from captionplan.models.layers.config import GraphConfig
 from captionplan.plugins import Deferred
+from captionplan.progress import say
 from captionplan.reports.cards import Panel
 
 if TYPE_CHECKING:
@@ -61,6 +63,8 @@ class Method:
 
     def view(self, dataset: Dataset, start: Checkpoint | None) -> Dataset:
         """The dataset as the stages are to read it. A checkpoint keeps its words, and gains the new ones."""
+        if issubclass(self.network.Config, GraphConfig):
+            _check_graph(self.recipe.model["graph"], dataset)
         dataset = dataset.without_words(self.recipe.data.held_out)
         words = self.vocabulary(dataset).words
         if start is not None:
@@ -103,8 +107,9 @@ class Method:
 
     def check_stages(self, stages: Sequence[str], trained: set[str]) -> None:
         """`stages` are about to be trained, and `trained` has those and any that the model has had."""
-        if "phrases" in self.stages and "captioner" in stages and "phrases" not in trained:
-            raise InputError("No stage would train the phrase classifier. Add `phrases` to stages.")
+        for first, part in (("phrases", "phrase classifier"), ("sentences", "dictionary")):
+            if first in self.stages and "captioner" in stages and first not in trained:
+                raise InputError(f"No stage would train the {part}. Add `{first}` to stages.")
         if "scst" in stages and (missing := self.missing(trained - {"scst"})):
             raise InputError(
                 f"SCST needs a model that can already write. Add `{missing[0]}` to stages, or use --init."
@@ -190,3 +195,12 @@ class Method:
 
     def draw(self, model: TrainedModel, picture: Picture, caption: Caption) -> Panel:
         return plan_panel(model, picture.regions, caption)
+
+
+def _check_graph(graph: str, dataset: Dataset) -> None:
+    if graph == "scene" and dataset.relations is None:
+        raise InputError(f"model.graph is scene, but {dataset.folder} was prepared without --scene-graphs.")
+    if graph == "spatial" and not dataset.stored(0).boxes.any():
+        raise InputError(f"model.graph is spatial, but the features of {dataset.folder} have no boxes.")
+    if graph == "spatial" and dataset.relations is not None:
+        say("The dataset has scene graphs, which the model reads only with model.graph=scene.")

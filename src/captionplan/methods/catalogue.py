@@ -20,11 +20,15 @@ from captionplan.methods.request import USUAL, Request
 from captionplan.methods.settings import Recipe
 from captionplan.methods.steps import ScoredStep
 from captionplan.methods.wordplan.method import WordPlanMethod
+from captionplan.models.baselines.aat import AAT
 from captionplan.models.baselines.adapatt import AdapAtt
 from captionplan.models.baselines.aoanet import AoANet
 from captionplan.models.baselines.att2in import Att2in
+from captionplan.models.baselines.eta import ETA
+from captionplan.models.baselines.gcn_lstm import GcnLstm
 from captionplan.models.baselines.lstm_a5 import LstmA5
 from captionplan.models.baselines.nic import NIC
+from captionplan.models.baselines.sgae import SGAE
 from captionplan.models.baselines.transformer import Transformer
 from captionplan.models.baselines.updown import UpDown
 from captionplan.models.captioner import Captioner, stages_of
@@ -50,6 +54,10 @@ BASELINES = {
     "lstm-a5": LstmA5,
     "transformer": Transformer,
     "aoanet": AoANet,
+    "gcn-lstm": GcnLstm,
+    "sgae": SGAE,
+    "eta": ETA,
+    "aat": AAT,
 }
 MODELS: dict[str, Any] = METHODS | BASELINES
 
@@ -62,12 +70,15 @@ SHIPPED_MODELS = {  # best first
 PLANS_REGIONS = "hsplan"  # the shipped model whose regions a typed number stands for
 DEMO_RECIPES = ("hsplan-tiny", "compcap-tiny")
 
-PHRASES_STAGE = Deferred(phrases="captionplan.stages.phrases:PhrasesStage")  # which any network may have
+FIRST_STAGES = Deferred(  # which any network may have
+    phrases="captionplan.stages.phrases:PhrasesStage", sentences="captionplan.stages.sentences:SentencesStage"
+)
 STAGES = tuple(dict.fromkeys(chain(CompCapMethod.stages, *(method.stages for method in METHODS.values()))))
 
 # A checkpoint's `module:Class` may be, or may import, a network under the name that it first had.
 _MOVED = {
     "captionplan.linear": "captionplan.runtime.linear",
+    "captionplan.models.layers.packing": "captionplan.data.packing",
     "captionplan.models.compcap.classifier": "captionplan.models.layers.phrase_classifier",
     "captionplan.models.compcap.spelled": "captionplan.models.layers.spelled",
     **{
@@ -138,7 +149,7 @@ def shipped_model(
 def _method_for(network: type) -> type[Method]:
     """That of the paper's network that it extends, or else the base class, with the stages that it lists."""
     base = next((method for method in METHODS.values() if issubclass(network, method.network)), Method)
-    offered, wanted = {**PHRASES_STAGE, **Method.stages, **base.stages}, stages_of(network)
+    offered, wanted = {**FIRST_STAGES, **Method.stages, **base.stages}, stages_of(network)
     if unknown := [stage for stage in wanted if stage not in offered]:
         raise InputError(
             f"{network.__name__}.stages has {unknown[0]!r}, but may have only {', '.join(offered)}. "

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
+from lightning_utilities import apply_to_collection
+
 from captionplan.data.tokenizer import tokenize
 from captionplan.decoding.search import DecodingSettings
 from captionplan.errors import InputError
@@ -43,13 +45,19 @@ class Recipe:
     decoding: DecodingSettings = field(default_factory=DecodingSettings)
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
     logging: LoggingSettings = field(default_factory=LoggingSettings)
+    # No key. From each text that an environment variable gave to the `${oc.env:NAME}` that stood for it.
+    references: dict[str, str] = field(default_factory=dict, repr=False, metadata={"omegaconf_ignore": True})
 
     def section(self, name: str) -> Any:
         return getattr(self, name)
 
     def whole(self) -> dict[str, Any]:
-        """Every key, as plain values. A checkpoint stores this."""
-        return asdict(self)
+        """Every key, as plain values. A checkpoint stores them, once they are `shared`."""
+        return {key: value for key, value in asdict(self).items() if key != "references"}
+
+    def shared(self, values: Any) -> Any:
+        """Plain values of this recipe's, without any text from the environment."""
+        return apply_to_collection(values, str, lambda text: self.references.get(text, text))
 
     def plain(self) -> dict[str, Any]:
         """Without the later keys that are at their defaults.

@@ -7,8 +7,9 @@ import socket
 import sys
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
+
+from captionplan.runtime.locks import turn
 
 Texts = dict[int, list[str]]
 Scores = tuple[float, list[float]]  # the corpus's, and each caption's
@@ -36,7 +37,7 @@ def spice(references: Texts, captions: Texts, folder: Path) -> Scores:
 
     installed, cache = Path(corenlp.SPICEDIR), user_cache_path("captionplan", ensure_exists=True) / "spice"
     spice.TEMP_DIR, spice.CACHE_DIR = str(folder), str(cache / "parses")
-    with FileLock(cache.with_suffix(".lock")):
+    with turn(cache.with_suffix(".lock")):
         if not (installed / corenlp.SPICELIB / f"{corenlp.JAR}.jar").exists():
             # The jar finds CoreNLP in the folder beside it, so both go where they can be written.
             for jar in installed.rglob("*.jar"):

@@ -2,6 +2,9 @@
 
 A captioner is an `nn.Module` with these methods, built as `Model(config, sizes)`, where `config` is an
 instance of the dataclass `Model.Config`, filled from the recipe's `model` section.
+
+One with a loss of its own may also have `penalised_logits(memory, captions)`, which gives `word_logits` and
+a sum over those words that cross-entropy training adds.
 """
 
 from dataclasses import dataclass

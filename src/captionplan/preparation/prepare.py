@@ -16,6 +16,7 @@ from captionplan.ingest.captions.columns import NO_FIELDS, Fields
 from captionplan.ingest.captions.gather import Described, gather, namings
 from captionplan.ingest.captions.unpaired import read_unpaired
 from captionplan.ingest.labels import ATTRIBUTES, OBJECTS, read_labels
+from captionplan.ingest.scene_graphs import read_scene_graphs
 from captionplan.ingest.text import numbered_lines
 from captionplan.preparation.parsing import ParsingOptions, tree_source
 from captionplan.preparation.splits import assign_splits, make_up, report_missing
@@ -40,6 +41,7 @@ def prepare(
     seed: int = 0,
     text_files: Sequence[Path] = (),
     fields: Fields = NO_FIELDS,
+    scene_graphs: Path | None = None,
 ) -> None:
     """`tagger` is True to replace the features' labels, False for no tagger, and None to fill their gaps."""
     check_free(out, [MANIFEST], overwrite)
@@ -59,11 +61,14 @@ def prepare(
         say(f"No {' or '.join(made_up)} split was given, so one is made up, and its scores will say so.")
     _note_leak(text, images)
 
+    graphs = read_scene_graphs(scene_graphs, features, images) if scene_graphs else None
     source = tree_source(parsing)
     if source is None and parsing.parser is None:
         say(f"No trees are made, since stanza's model is not installed. For CompCap, {HOW_TO_PARSE}.")
     tags = _wanted(features, tagger)
-    warn_if_low(write_dataset(out, features, images, min_count, relations, source, tags, made_up, text))
+    warn_if_low(
+        write_dataset(out, features, images, min_count, relations, source, tags, made_up, text, graphs)
+    )
 
 
 def _note_leak(text: list[list[str]], images: list[CaptionedImage]) -> None:

@@ -32,7 +32,7 @@ def chain(
 ) -> list[StageSpec]:
     recipe, plain = method.recipe, method.recipe.plain()
     del plain["data"]["workers"]
-    specs = []
+    specs, defaults = [], flatten(recipe.defaults)
     for name in stages:
         stage, folder = method.stages[name], StageFolder(run, name)
         sections = ["seed", "data", "model", name]
@@ -45,7 +45,12 @@ def chain(
         settings[name] = _counted(settings[name], counted_callbacks(recipe, name))
         settings |= stage.inputs(dataset, recipe.section(name))
         settings |= objects_read(stage.scored_by(recipe.section(name)), dataset, recipe.scoring.sources)
-        specs.append(StageSpec(folder, _as_stored(folder, settings, flatten(recipe.defaults))))
+        settings = _as_stored(folder, settings, defaults)
+        if (shared := recipe.shared(settings)) != settings and settings != folder.settings():
+            # The variables' values count, though they are not written down.
+            values = [text for text, written in recipe.references.items() if repr(written) in repr(shared)]
+            settings = _as_stored(folder, shared | {"environment": fingerprint(values)}, defaults)
+        specs.append(StageSpec(folder, settings))
         parent = specs[-1].reference
     return specs
 

@@ -16,6 +16,7 @@ from captionplan.errors import InputError
 from captionplan.methods.base import Method
 from captionplan.methods.catalogue import DEFAULT_MODEL, METHODS, method_class, method_of, own_name
 from captionplan.methods.settings import Recipe
+from captionplan.runs.environment import as_stored, references
 from captionplan.runs.first_keys import later_keys
 from captionplan.runs.yaml_files import locate, read_yaml
 from captionplan.settings import WEIGHTED_SUMS, flatten, out_of_bounds
@@ -41,7 +42,8 @@ def stored_recipe(
     `only_to_caption` leaves out the stages' sections, and so spares importing Lightning.
     """
     changes = _parse_overrides(overrides)
-    recipe = _resolve([("the checkpoint", plain), ("--set", changes)], not only_to_caption)
+    stored = {key: as_stored(key, value) for key, value in flatten(plain).items()}
+    recipe = _resolve([("the checkpoint", stored), ("--set", changes)], not only_to_caption)
     searches = method_of(recipe).search_sections()
     if fixed := [key for key in flatten(changes) if key.partition(".")[0] not in (*searches, "precision")]:
         raise InputError(
@@ -127,7 +129,7 @@ def _resolve(layers: Sequence[tuple[str, Mapping[str, Any]]], with_stages: bool 
         raise InputError(
             f"stages must be some of {', '.join(own_stages)}, in that order, not {recipe.stages}."
         )
-    return replace(recipe, model={"name": name, **asdict(config)})
+    return replace(recipe, model={"name": name, **asdict(config)}, references=references(general, model))
 
 
 def _with_sums_as_text(settings: Mapping[str, Any], valid: Sequence[str]) -> dict[str, Any]:

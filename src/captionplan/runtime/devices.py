@@ -32,6 +32,7 @@ from captionplan.runtime.ranks import Ranks, SharedError
 
 _LEADER = "CAPTIONPLAN_LEADER_PID"  # set for the ranks that Lightning starts
 _LAUNCHER = "lightning.fabric.strategies.launchers.subprocess_script"
+_SHELL_STEPS = 0xFFFFFFF0  # SLURM numbers the step of salloc's own shell above this
 _PEER_GONE = re.compile(r"Connection (closed|reset)|Broken pipe|NCCL.*(remote process|[Aa]bort)")
 
 
@@ -99,7 +100,9 @@ class Devices:
             threading.Thread(target=_end_with, args=[int(os.environ[_LEADER])], daemon=True).start()
         fabric = Fabric(**self.arguments(), strategy="ddp")
         if self.nodes > 1:
-            progress.say(f"Waiting for all {self.count} ranks")
+            progress.say(
+                f"Waiting for all {self.count} ranks. If it lasts, see GLOO_SOCKET_IFNAME in docs/scaling.md."
+            )
         on_ctrl_c = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler cannot end that wait
         fabric.launch()
         ranks = Ranks(fabric.device, fabric.global_rank, self.count, dist.new_group(backend="gloo"))
@@ -130,7 +133,13 @@ def _under_srun() -> bool:
     """A batch script has SLURM's variables too, but is one process."""
     script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
     several = "SLURM_PROCID" in os.environ and int(os.environ.get("SLURM_NTASKS", 1)) > 1
-    return several and not script and SLURMEnvironment.detect()
+    if not several or script:
+        return False
+    if SLURMEnvironment.detect():
+        return True
+    # Lightning passes over jobs named `interactive` or `bash`, for the sake of the shell that one may be.
+    is_shell = os.isatty(0) or int(os.environ.get("SLURM_STEP_ID", 0)) >= _SHELL_STEPS
+    return not is_shell and os.environ.get("SLURM_STEP_NUM_TASKS") != "1"
 
 
 def _launched() -> tuple[int, int] | None:

@@ -11,6 +11,11 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def runs_ahead(device: torch.device) -> bool:
+    """Whether work is queued for the device, so that reading one of its values means waiting for it."""
+    return device.type != "cpu"
+
+
 def resolved(precision: Precision, device: torch.device) -> Precision:
     if precision != "auto":
         return precision

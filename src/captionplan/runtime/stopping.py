@@ -1,6 +1,8 @@
-"""SIGTERM and Ctrl-C as requests, which training answers between two steps."""
+"""SIGTERM, Ctrl-C and SLURM's SIGUSR1 as requests, which training answers between two steps."""
 
+import os
 import signal
+import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +10,8 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from captionplan.progress import say
+
+STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 
 
 @dataclass
@@ -27,7 +31,7 @@ def stop_requests() -> Iterator[StopRequest]:
             raise SystemExit(128 + number)
         request.signal = number
 
-    before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
+    before = {number: signal.signal(number, note) for number in STOPPING}
     try:
         yield request
     finally:
@@ -35,6 +39,19 @@ def stop_requests() -> Iterator[StopRequest]:
             signal.signal(number, handler)
 
 
-def stop(number: int, where: str) -> NoReturn:
+def stop(number: int, where: str, leads: bool = True) -> NoReturn:
     say(f"Stopped by {signal.Signals(number).name} {where}. The same command carries on.")
+    if number == signal.SIGUSR1 and leads and "SLURM_JOB_ID" in os.environ:
+        _requeue()
     raise SystemExit(128 + number)
+
+
+def _requeue() -> None:
+    array = os.environ.get("SLURM_ARRAY_JOB_ID")
+    job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array else os.environ["SLURM_JOB_ID"]
+    try:
+        subprocess.run(["scontrol", "requeue", job], check=True, timeout=20)
+    except (OSError, subprocess.SubprocessError) as error:
+        say(f"SLURM did not requeue job {job}, so submit it again. {error}")
+    else:
+        say(f"Job {job} is back in SLURM's queue.")

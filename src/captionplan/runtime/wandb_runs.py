@@ -3,28 +3,48 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from captionplan.errors import InputError
 from captionplan.progress import say
 from captionplan.settings import bounded
 
+Mode = Literal["offline", "online", "disabled"]
+MODES: dict[str, Mode] = {
+    "offline": "offline",
+    "dryrun": "offline",
+    "online": "online",
+    "run": "online",
+    "shared": "online",
+    "disabled": "disabled",
+}
+
 
 @dataclass(frozen=True)
 class LoggingSettings:
-    wandb: Literal["offline", "online", "disabled"] = "offline"
+    wandb: Mode = "offline"
     project: str = "captionplan"
     study: str = ""  # `captionplan study` fills in these two, which group the runs
     row: str = ""
     every_steps: int = bounded(50, 1)  # between the rows of single steps
 
     def __post_init__(self) -> None:
-        if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
+        is_reference = "${" in self.project  # in a checkpoint, where it is never used
+        if not is_reference and (len(self.project) > 128 or set(self.project) & set("/\\#?%:")):
             raise InputError(
                 "A W&B project must be a short name without /\\#?%:. Set a team in WANDB_ENTITY."
             )
+
+    def in_this_environment(self) -> Self:
+        """WANDB_MODE decides, unless the recipe turns W&B off."""
+        mode = os.environ.get("WANDB_MODE", "").strip().lower()
+        if self.wandb == "disabled" or not mode:
+            return self
+        if mode not in MODES:
+            raise InputError(f"WANDB_MODE is {mode!r}. Set it to offline, online or disabled, or unset it.")
+        return replace(self, wandb=MODES[mode])
 
 
 @contextmanager

@@ -13,6 +13,7 @@ TOP = 7  # the paper's n
 
 class PhrasesStage(Stage[StageSettings]):
     seed_offset = 4
+    skips_weights = False
     reads_trees = True
     writes = False
     # The composer uses the ranking, which goes on improving after the loss has turned.

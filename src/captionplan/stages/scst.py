@@ -10,12 +10,12 @@ from typing import Any, Literal, cast
 import torch
 from torch import Tensor, nn
 
-from captionplan.data.batch import Batch, Captions
-from captionplan.data.vocabulary import PAD
+from captionplan.data.batch import Batch, Captions, PackedCaptions
 from captionplan.decoding.sampling import sample
 from captionplan.decoding.stepper import word_log_probs
 from captionplan.errors import InputError
 from captionplan.models.captioner import Captioner
+from captionplan.runtime import hardware
 from captionplan.settings import bounded
 from captionplan.stages.likelihood import log_likelihood
 from captionplan.stages.reward import Reward
@@ -46,20 +46,27 @@ class SCSTSettings(StageSettings):
             )
 
 
-def sample_log_probs(model: Captioner, memory: Any, samples: Tensor, temperature: float = 1) -> Tensor:
-    """[B, C] the log-probability that `sample` draws `samples` [B, C, T], in one teacher-forced pass."""
-    words = samples.flatten(0, 1)
-    image = torch.arange(len(samples), device=words.device).repeat_interleave(samples.shape[1])
-    caption, position = (words != PAD).nonzero(as_tuple=True)
-    logits = model.word_logits(memory, Captions(words, image))
+def sample_log_probs(
+    model: Captioner, memory: Any, samples: Tensor, temperature: float = 1, device: torch.device | None = None
+) -> Tensor:
+    """[B, C] the log-probability that `sample` draws `samples` [B, C, T], in one teacher-forced pass.
+
+    They are packed where they are, and then moved to the model's `device`.
+    """
+    image = torch.arange(len(samples), device=samples.device).repeat_interleave(samples.shape[1])
+    captions = PackedCaptions.of(Captions(samples.flatten(0, 1), image), len(samples))
+    captions = captions.to(device or samples.device, non_blocking=True)
+    caption, position, *_ = captions.packing(len(samples))
+    logits = model.word_logits(memory, captions)
     logits = logits if temperature == 1 else logits / temperature
-    chosen = log_likelihood(logits, words[caption, position], 0, partial(word_log_probs, first=position == 0))
-    return chosen.new_zeros(len(words)).index_add(0, caption, chosen).view(samples.shape[:2])
+    chosen = log_likelihood(logits, captions.targets(), 0, partial(word_log_probs, first=position == 0))
+    return chosen.new_zeros(len(image)).index_add(0, caption, chosen).view(samples.shape[:2])
 
 
 class SCSTStage(Stage[SCSTSettings]):
     Settings = SCSTSettings
     seed_offset = 3
+    skips_weights = False
     must_beat_its_start = True
 
     def __init__(self, model: nn.Module, settings: SCSTSettings, task: Task) -> None:
@@ -86,18 +93,19 @@ class SCSTStage(Stage[SCSTSettings]):
         memory, share, count = self.memory(batch), batch.share, settings.samples
         # Drawn for the whole batch, so that an image gets the same samples on whichever rank it is.
         draws = torch.rand(share.images, count, max_words, generator=self.generator)[share.first_image :]
-        draws = draws[: len(batch.images)].to(self.device)
-        with_greedy = settings.baseline == "greedy"
-        written = sample(model.stepper(memory, max_words), draws, settings.temperature, with_greedy)
+        draws = draws[: len(batch.images)].to(self.device, non_blocking=True)
+        images, with_greedy = batch.images.to("cpu", non_blocking=True), settings.baseline == "greedy"
+        stepper, stop_early = model.stepper(memory, max_words), not hardware.runs_ahead(self.device)
+        written = sample(stepper, draws, settings.temperature, with_greedy, stop_early=stop_early)
+        written = written.cpu()  # the step's one wait for a GPU
         torch.clear_autocast_cache()  # the decoder's weights were cast without their gradients
 
-        samples, (rewards, rival) = (
-            written[:, :count],
-            self.reward(written, batch.images).tensor_split([count], 1),
+        rewards, rival = (
+            self.reward(written, images).to(self.device, non_blocking=True).tensor_split([count], 1)
         )
         baseline = rival if with_greedy else (rewards.sum(dim=1, keepdim=True) - rewards) / (count - 1)
         self.log_mean("reward", share.mean(100 * rewards.sum(), share.images * count), share.images)
-        log_probs = sample_log_probs(model, memory, samples, settings.temperature)
+        log_probs = sample_log_probs(model, memory, written[:, :count], settings.temperature, self.device)
         return share.mean(((baseline - rewards) * log_probs).sum(), share.images * count)
 
     def validate(self, batch: Batch) -> None:

@@ -60,15 +60,17 @@ class Stage(LightningModule, Generic[S]):
     """
 
     Settings: ClassVar[type[StageSettings]] = StageSettings  # its section of a recipe
-    seed_offset: ClassVar[int | None] = (
-        None  # so that no stage replays another's order. By default, its place
-    )
+    # So that no stage replays another's order. By default it follows from the stage's place.
+    seed_offset: ClassVar[int | None] = None
     reads_trees: ClassVar[bool] = False
     writes: ClassVar[bool] = True  # whether a model can write captions once it has had this stage
 
     monitor: str
     trains: ClassVar[tuple[str, ...]] = ()  # parts of a model; by default, all that no stage is named after
     must_beat_its_start: ClassVar[bool] = False
+    # Whether one share of a batch may leave a weight without a gradient where another does not.
+    skips_weights: ClassVar[bool] = True
+    watched = True  # whether a callback may read a step's loss, which the ranks then have to add up
     examples: Examples | None = None  # what it trains on, if not the training images
 
     def __init__(self, model: nn.Module, settings: S, task: Task) -> None:
@@ -145,8 +147,9 @@ class Stage(LightningModule, Generic[S]):
         """Log the step's loss, which stays on the device, and on a step for the logs the rest as well."""
         totals, ranks = self.step_totals, self.task.ranks
         self.step_totals, self.step_metrics = Totals(), {}
-        total, count = totals.sums["loss"]
-        self.log("train/loss_step", total / count, logger=False, sync_dist=ranks.count > 1)
+        if self.watched:
+            total, count = totals.sums["loss"]
+            self.log("train/loss_step", total / count, logger=False, sync_dist=ranks.count > 1)
         if (self.global_step + 1) % self.trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
             self.step_metrics = {f"train/{name}_step": mean for name, mean in totals.means(ranks).items()}
             self._log_exactly({k: mean for k, mean in self.step_metrics.items() if k != "train/loss_step"})

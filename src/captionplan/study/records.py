@@ -5,12 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from filelock import FileLock
-
 from captionplan.data.record import FOLDER, Record, TablePosition
 from captionplan.data.storage import fingerprint
 from captionplan.errors import InputError
 from captionplan.progress import say
+from captionplan.runtime.locks import turn
 
 SUPERSEDED = ".superseded"
 
@@ -39,7 +38,7 @@ class RecordStore:
         """Bring a study's records into line with its file."""
         if not folder.is_dir():
             return
-        with FileLock(folder / ".turn"):
+        with turn(folder / ".turn"):
             for path in sorted(folder.glob("*.json")):
                 if (record := _placed(path)) is None:
                     continue

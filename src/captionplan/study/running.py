@@ -20,6 +20,7 @@ from captionplan.runs.chain import StageSpec
 from captionplan.runs.loading import build_network
 from captionplan.runtime import provenance
 from captionplan.runtime.devices import Devices
+from captionplan.runtime.outputs import check_writable
 from captionplan.study.jobs import Job, Training
 from captionplan.study.records import RecordStore
 from captionplan.study.scoring import Wanted, metrics_of, wanted_by_dataset
@@ -68,6 +69,7 @@ class Runner:
                 say(f"Rows that are scored on the {which} dataset get no {name}. {reason}")
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"{self.root} is a file. Give --run a folder.")
+        check_writable(self.root)
         if self.devices.nodes > 1:
             raise InputError("A study runs on one node. Give each node its own --row.")
         for job in {job.row: job for job in jobs}.values():

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
-from filelock import FileLock
 
 from captionplan.data.dataset import Dataset
 from captionplan.data.storage import written_whole
@@ -17,6 +16,7 @@ from captionplan.progress import say
 from captionplan.runs.chain import StageSpec, chain, make_way
 from captionplan.runs.run_folder import StageFolder, lock
 from captionplan.runtime.devices import Devices
+from captionplan.runtime.locks import turn
 from captionplan.runtime.stopping import stop, stop_requests
 from captionplan.study.jobs import Training
 from captionplan.training.train import train
@@ -46,7 +46,7 @@ class Run:
 
     def finish(self, devices: Devices, overwrite: bool) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / ".turn"):  # rows of a job array that share a run take turns
+        with turn(self.folder / ".turn"):  # rows of a job array that share a run take turns
             specs = self.specs
             with lock(self.folder):
                 make_way(specs, self.training.method, overwrite)
@@ -69,7 +69,8 @@ class Run:
     def _train_in_a_child(self, devices: Devices) -> None:
         """DDP runs the command line again in each rank, and that must not be the whole study's."""
         with written_whole(recipe := self.folder / "recipe.yaml") as temporary:
-            temporary.write_text(yaml.safe_dump(self.training.recipe.plain()), encoding="utf-8")
+            values = self.training.recipe.shared(self.training.recipe.plain())
+            temporary.write_text(yaml.safe_dump(values), encoding="utf-8")
         command = [sys.executable, "-m", "captionplan", "train", str(recipe.resolve())]
         command += [
             f"--data={self.dataset.folder}",

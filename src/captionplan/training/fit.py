@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from captionplan.progress import bar, say
 from captionplan.runtime.devices import Devices
+from captionplan.training.ddp import ddp_for
 from captionplan.training.recipe_callbacks import CheckMonitors, monitors_of
 from captionplan.training.save_progress import SaveProgress
 from captionplan.training.seed_each_step import SeedEachStep
@@ -26,18 +26,18 @@ def fit(
     """Train from the folder's last saved step, if it has one, until the last epoch or a callback's stop."""
     best, data, name = progress.best, progress.data, progress.folder.name
     stage = progress.stage.to(data.ranks.device)
-    epochs = stage.settings.epochs
+    epochs, stage.watched = stage.settings.epochs, bool(callbacks)
+    # A user's own callback may ask one rank to stop at any step, and all have to stop at that one.
+    progress.every_step = any(not type(own).__module__.startswith("lightning.") for own in callbacks)
 
-    with bar() as shown, warnings.catch_warnings():
+    with progress.writer, bar() as shown, warnings.catch_warnings():
         # These advise on Trainer arguments, which a user of the command cannot reach.
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", ".*LeafSpec.*")
         warnings.filterwarnings("ignore", "Checkpoint directory .* is not empty")  # after any resume
         trainer = Trainer(
             **devices.arguments(),
-            # A share of a batch may not reach every parameter. Looking for those also stops DDP from
-            # regrouping the gradients after its first step, which would change the rounding on resuming.
-            strategy=DDPStrategy(find_unused_parameters=True) if devices.count > 1 else "auto",
+            strategy=ddp_for(stage, data) if devices.count > 1 else "auto",
             use_distributed_sampler=False,
             reload_dataloaders_every_n_epochs=1,  # each epoch has its own order
             max_epochs=epochs,

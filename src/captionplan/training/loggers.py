@@ -1,7 +1,10 @@
 """Where a stage's metrics go: always a CSV file, and W&B unless it is disabled."""
 
+import os
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,12 +12,14 @@ from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 
 from captionplan.data.dataset import Dataset
+from captionplan.data.storage import fingerprint, write_text
 from captionplan.methods.captions import Picture
 from captionplan.methods.request import USUAL
 from captionplan.methods.settings import Recipe
+from captionplan.progress import say
 from captionplan.runs.loading import load_model
 from captionplan.runs.run_folder import StageFolder
-from captionplan.runtime.wandb_runs import wandb_run, without_wandb_if_need_be
+from captionplan.runtime.wandb_runs import MODES, wandb_run, without_wandb_if_need_be
 
 SAMPLES = 10
 
@@ -30,16 +35,37 @@ def loggers(recipe: Recipe, folder: StageFolder, writes: bool) -> Iterator[list[
     if not writes:
         yield [DummyLogger()]  # some callbacks refuse a rank that has none
         return
-    csv, settings = CSVLogger(folder.path, name="log"), recipe.logging
+    csv, settings = CSVLogger(folder.path, name="log"), recipe.logging.in_this_environment()
     if settings.wandb == "disabled":
         yield [csv]
         return
-    row = settings.row or folder.run.resolve().name
-    group = f"{settings.study}/{row}/seed-{recipe.seed}"[-128:] if settings.study else row
-    config = recipe.whole() | {"study": settings.study, "row": row}
+    study, row = recipe.shared([settings.study, settings.row])
+    row = row or folder.run.resolve().name
+    group = f"{study}/{row}/seed-{recipe.seed}"[-128:] if study else row
+    config = recipe.shared(recipe.whole()) | {"study": study, "row": row}
     details = {"group": group, "job_type": folder.name, "name": f"{group}/{folder.name}", "config": config}
-    with wandb_run(settings, folder.path, **details) as run:
-        yield [csv, _Dispensable(experiment=run, save_dir=folder.path)]
+    details["id"] = _run_id(folder, f"{fingerprint(group)[:6]}-{folder.name}" if study else folder.name)
+    with ExitStack() as stack:
+        for mode in dict.fromkeys([settings.wandb, MODES["offline"]]):
+            try:
+                resume = "allow" if mode == "online" else None
+                run = stack.enter_context(
+                    wandb_run(replace(settings, wandb=mode), folder.path, resume=resume, **details)
+                )
+                break
+            except Exception as error:
+                say(f"W&B could not start {mode}, and training goes on. {' '.join(str(error).split())[:200]}")
+                run = None
+        yield [csv] if run is None else [csv, _Dispensable(experiment=run, save_dir=folder.path)]
+
+
+def _run_id(folder: StageFolder, part: str) -> str:
+    """Each stage has its own, which it keeps when it resumes."""
+    path = folder.path / "wandb-id.txt"
+    if not (path.is_file() and folder.has_work):
+        given = os.environ.get("WANDB_RUN_ID")
+        write_text(path, f"{given}-{part}" if given else secrets.token_hex(4))
+    return path.read_text(encoding="utf-8")
 
 
 def log_samples(logs: Sequence[Logger], checkpoint: Path, dataset: Dataset, device: torch.device) -> None:

@@ -3,11 +3,14 @@
 Lightning's own checkpoints restart the loader and forget the generators. Here the data and every random
 number follow from the count of steps, so that count, the weights, the optimiser and the callbacks' states
 are all there is to save.
+
+A look at the losses waits for a GPU, and agreeing to save waits for the other ranks. Where there is either,
+both happen about once a second and not at each step.
 """
 
-import math
 import time
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -20,13 +23,17 @@ from captionplan.data.tensor_files import load_tensors, save_tensors
 from captionplan.errors import some
 from captionplan.progress import say
 from captionplan.runs.run_folder import StageFolder
+from captionplan.runtime import hardware
 from captionplan.runtime.stopping import StopRequest, stop
+from captionplan.training.background import BackgroundWriter, snapshot
 from captionplan.training.counters import set_counters
-from captionplan.training.divergence import DivergedError
+from captionplan.training.divergence import DivergedError, Fault, FiniteSteps
 from captionplan.training.keep_best import KeepBest
 from captionplan.training.recipe_callbacks import states_of
 
 FORMAT = Format("resume", 1)
+
+SECONDS_A_LOOK, MOST_BATCHES_A_LOOK = 1.0, 50
 
 
 class SaveProgress(Checkpoint):
@@ -37,7 +44,9 @@ class SaveProgress(Checkpoint):
         self.stage, self.data, self.ranks = best.stage, best.data, best.data.ranks
         self.seconds = 0.0
         self._saved_at = time.monotonic()
-        self._bad_gradient = torch.zeros(())
+        self.writer, self.every_step = BackgroundWriter(), False
+        self._steps = FiniteSteps()
+        self._look_in, self._looked_at = 1, time.monotonic()  # batches until the ranks next confer
         self._callback_states: dict[str, Any] = {}  # read from the file, and not yet handed over
 
     def restore(self, trainer: Trainer) -> None:
@@ -73,29 +82,46 @@ class SaveProgress(Checkpoint):
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
         """A fused optimiser skips its step where `found_inf` is 1, with no wait for the device."""
-        gradients = [weights.grad for weights in pl_module.parameters() if weights.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients).to(pl_module.device)
-        optimizer.found_inf = self._bad_gradient = (~norm.isfinite()).float()
+        optimizer.found_inf = self._steps.note_gradient(pl_module)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
-        spoiled, bad_gradient = not math.isfinite(outputs["loss"]), bool(self._bad_gradient)
-        due = time.monotonic() - self._saved_at >= self.every
-        any_spoiled, any_due, should_stop, signal = self.ranks.greatest(
-            spoiled, due, trainer.should_stop, self.request.signal
+        stepped = self.data.ends_a_step(batch_idx)
+        self._steps.note_loss(outputs["loss"], batch.images, trainer.global_step + (not stepped))
+        self._look_in -= 1
+        is_free = self.ranks.count == 1 and not hardware.runs_ahead(self.ranks.device)
+        is_last = batch_idx + 1 == trainer.num_training_batches or trainer.should_stop
+        if (
+            is_free
+            or self.every_step
+            or self.every < SECONDS_A_LOOK
+            or is_last
+            or (stepped and self._look_in <= 0)
+        ):
+            self._look(trainer, stepped)
+
+    def _look(self, trainer: Trainer, stepped: bool) -> None:
+        batches, fault = len(self._steps), self._steps.first_fault()
+        seconds, self._looked_at = time.monotonic() - self._looked_at, time.monotonic()
+        due = self._looked_at - self._saved_at >= self.every
+        any_fault, any_due, should_stop, signal, microseconds = self.ranks.greatest(
+            fault is not None, due, trainer.should_stop, self.request.signal, int(1e6 * seconds / batches)
         )
         trainer.should_stop = bool(should_stop)
-        stepped = self.data.ends_a_step(batch_idx)
-        if any_spoiled or bad_gradient:  # every rank has the same gradient
-            blamed = batch.images.tolist() if spoiled or not any_spoiled else []
-            own = [self.data.dataset.images[image].id for image in blamed]
-            images = some([image for ids in self.ranks.gather(own) for image in ids], 10)
-            what = "loss" if any_spoiled else "gradient"
-            place = self._place(trainer.global_step if stepped else trainer.global_step + 1)
-            raise DivergedError(self.folder.name, f"{what} is not finite in {place}, on the images {images}")
+        self._look_in = min(int(1e6 * SECONDS_A_LOOK / max(microseconds, 1)), MOST_BATCHES_A_LOOK)
+        if any_fault:
+            self._blame([fault for fault in self.ranks.gather(fault) if fault])
         if stepped and (any_due or signal):
             self._save(trainer, signal)
+
+    def _blame(self, faults: list[Fault]) -> NoReturn:
+        """Every rank has the same gradient, so a loss that is not finite tells more."""
+        first = min(faults)
+        rows = [row for fault in faults if fault[:2] == first[:2] for row in fault.images]
+        images = some([self.data.dataset.images[row].id for row in rows], 10)
+        what, place = "gradient" if first.only_gradient else "loss", self._place(first.step)
+        raise DivergedError(self.folder.name, f"{what} is not finite in {place}, on the images {images}")
 
     def on_validation_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if signal := self.ranks.greatest(self.request.signal)[0]:
@@ -130,17 +156,20 @@ class SaveProgress(Checkpoint):
                 "step": trainer.global_step,
                 "seconds": self.seconds,
                 "totals": totals,
-                "best": self.best.weights,
                 "validated": self.best.validated,
                 "validation": self.best.validation,
                 "callbacks": states_of(trainer.callbacks),  # type: ignore[attr-defined]
                 "should_stop": bool(trainer.should_stop),
             }
-            save_tensors(self.folder.resume, FORMAT, state)
+            self.writer.wait()  # before another copy is made
+            state = snapshot(state) | {"best": self.best.weights}  # which is replaced, and never changed
+            self.writer.start(partial(save_tensors, self.folder.resume, FORMAT, state))
+            if signal or self.every < SECONDS_A_LOOK:  # whoever saves that often wants to lose nothing
+                self.writer.wait()
 
         self.ranks.from_leader(write)
         if signal:
-            stop(signal, f"and saved {name} after {place}")
+            stop(signal, f"and saved {name} after {place}", self.ranks.leads)
 
     def _place(self, step: int) -> str:
         epoch, batch = divmod(step - 1, self.data.steps_an_epoch)

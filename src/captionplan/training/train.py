@@ -32,11 +32,13 @@ from captionplan.runs.run_folder import StageFolder, find_checkpoint, lock, run_
 from captionplan.runtime import provenance
 from captionplan.runtime.devices import Devices
 from captionplan.runtime.hardware import resolved
+from captionplan.runtime.outputs import check_writable
 from captionplan.runtime.ranks import Ranks
 from captionplan.runtime.stopping import StopRequest, stop, stop_requests
 from captionplan.runtime.wandb_runs import check_login
 from captionplan.settings import flatten
 from captionplan.stages.stage import Stage, Task
+from captionplan.training.ddp import warn_of_small_shares
 from captionplan.training.fit import fit
 from captionplan.training.growing import grown, news, view_for_training
 from captionplan.training.keep_best import KeepBest
@@ -91,7 +93,8 @@ def train(
             )
 
         def claim() -> list[bool]:
-            check_login(recipe.logging)
+            check_login(recipe.logging.in_this_environment())
+            check_writable(run)
             held.enter_context(lock(run))
             make_way(specs, method, overwrite)
             for spec in specs:
@@ -106,7 +109,7 @@ def train(
                 job.run_stage(spec, start)
             start = ranks.from_leader(partial(Checkpoint.load, spec.folder.checkpoint))
             if signal := ranks.greatest(request.signal)[0]:
-                stop(signal, f"after the {spec.folder.name} stage")
+                stop(signal, f"after the {spec.folder.name} stage", ranks.leads)
     assert start is not None
     _note_other_search(start, method)
     return start
@@ -203,6 +206,7 @@ class _Job:
 
         where = f"{resolved(recipe.precision, ranks.device)} on {ranks.count} x {ranks.device.type}"
         say(f"{name}: training from {f'the {start.stage} checkpoint' if start else 'the start'}, in {where}")
+        warn_of_small_shares(name, settings.batch_size, ranks)
         ranks.from_leader(partial(spec.folder.begin, spec.settings))
         best = KeepBest(name, stage, data)
         progress = SaveProgress(best, spec.folder, self.request, recipe.checkpoint_seconds)
@@ -235,7 +239,7 @@ class _Job:
         Checkpoint(
             **spec.reference,
             parent=spec.settings["parent"],
-            recipe=recipe.whole() | inherited | {folder.name: asdict(stage.settings)},
+            recipe=recipe.shared(recipe.whole() | inherited | {folder.name: asdict(stage.settings)}),
             dataset=dataset.reference | (dataset.trees_reference if self.method.reads_trees else {}),
             vocabulary=dataset.vocabulary,
             inventory=self.inventory,

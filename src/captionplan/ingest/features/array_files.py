@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from captionplan.data.hdf5 import open_hdf5
 from captionplan.errors import InputError
 
 SUFFIXES = (".safetensors", ".npy", ".npz")  # HDF5 is known by its content
@@ -27,6 +28,8 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
     opener = {".safetensors": _safetensors, ".npy": _npy, ".npz": _npz}.get(suffix, _hdf5)
     try:
         file, arrays = opener(path)
+    except PermissionError:
+        raise
     except (
         OSError,
         ValueError,
@@ -48,7 +51,7 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
 
 
 def _hdf5(path: Path) -> tuple[Any, Arrays]:
-    file = h5py.File(path)
+    file = open_hdf5(path)
     if "format" in file.attrs and "offsets" in file:
         raise InputError(f"{path} is already a features file. Give it to `captionplan prepare`.")
     arrays: dict[str, _Stored] = {}

@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from captionplan.data.hdf5 import open_hdf5
 from captionplan.errors import InputError
 from captionplan.ingest.features.arrays import IDS
 from captionplan.ingest.features.names import Names
@@ -18,7 +19,7 @@ OBJECTS_KEPT = 5
 
 def is_meshed_memory(path: Path) -> bool:
     """As opposed to one stacked array, which is called `image_features` or has a list of ids beside it."""
-    with suppress(OSError, RuntimeError), h5py.File(path) as file:
+    with suppress(OSError, RuntimeError), open_hdf5(path) as file:
         is_stacked = any(key == "image_features" or IDS.fullmatch(key) for key in file)
         return not is_stacked and any(key.endswith("_features") for key in file)
     return False
@@ -28,7 +29,7 @@ def read_meshed_memory(path: Path, names: Names) -> Source:
     size = path.stat().st_size
 
     def entries() -> Iterator[Entry]:
-        with h5py.File(path) as file:
+        with open_hdf5(path) as file:
             ids = [key.removesuffix("_features") for key in file if key.endswith("_features")]
             for image_id in ids:
                 yield Entry(image_id, str(path), size // len(ids), partial(_load, file, image_id, names))

@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import yaml
 
+from captionplan.data.hdf5 import open_hdf5
 from captionplan.errors import InputError, some
 from captionplan.ingest.downloads import check_download, failed_download
 from captionplan.ingest.features import array_files, folders
@@ -119,7 +120,7 @@ def _in_folder(folder: Path) -> Iterator[tuple[Path, str]]:
 def _is_imported(path: Path) -> bool:
     """An earlier import may have been written into the folder."""
     try:
-        with h5py.File(path) as file:
+        with open_hdf5(path) as file:
             return "format" in file.attrs
     except OSError:
         return False

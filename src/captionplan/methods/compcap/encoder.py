@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.batch import Regions
+from captionplan.data.packing import Layout
 from captionplan.data.vocabulary import PAD
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.attention import KeysValues, attend
 from captionplan.models.layers.dropout import Dropout
-from captionplan.models.layers.packing import Layout
 from captionplan.runtime.linear import Linear, LSTMCell
 
 

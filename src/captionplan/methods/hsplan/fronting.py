@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from captionplan.annotate.fronting import Movable, movable
-from captionplan.data.batch import Batch, Captions
+from captionplan.data.batch import Batch
 from captionplan.data.dataset import Dataset
 
 
@@ -35,7 +35,7 @@ class Fronting(nn.Module):
         start, end, step = (self.phrases[self.offsets[batch.images[image]] + within] * chosen[:, None]).T
         words, plans = batch.captions.words, batch.plans
         return batch._replace(
-            captions=Captions(words.gather(1, _to_front(words.shape[1], start, end)), image),
+            captions=batch.captions.reworded(words.gather(1, _to_front(words.shape[1], start, end))),
             plans=plans.reorder(_to_front(plans.regions.shape[1], step, step + 1)),
         )
 

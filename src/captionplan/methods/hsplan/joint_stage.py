@@ -32,6 +32,7 @@ class JointStage(Stage[JointSettings]):
 
     Settings = JointSettings
     seed_offset = 2
+    skips_weights = False
     trains = ("reconstruction", "pointer", "encoder", "writer")
     model: HSPlan
 
@@ -64,7 +65,7 @@ class JointStage(Stage[JointSettings]):
         if self.model.pointer is None or not self.training:
             return batch
         draws = torch.rand(batch.share.captions, generator=self.generator)[batch.share.first_caption :]
-        draws = draws[: len(image)].to(self.device)
+        draws = draws[: len(image)].to(self.device, non_blocking=True)
         if self.fronting is not None:
             batch = self.fronting(batch, draws >= 1 - (1 - predicted) * self.settings.fronted)
         if predicted == 0:

@@ -20,6 +20,7 @@ from captionplan.models.layers.dropout import Dropout
 from captionplan.models.layers.encoder import Encoder
 from captionplan.models.layers.positions import sinusoids
 from captionplan.models.layers.writer import Writer, WriterStepper
+from captionplan.runtime import hardware
 from captionplan.settings import bounded
 
 
@@ -37,6 +38,7 @@ class Memory(NamedTuple):
     states: Tensor  # [R, N, D], in stored order: a plan reaches the encoder only as position encodings
     mask: Tensor  # [R, N]
     plan_rows: Tensor | None  # [S] the row of each given plan; None where the rows are the images
+    shared: bool = True  # or else each plan has a row of its own, in order
 
 
 class HSPlan(nn.Module):
@@ -86,26 +88,33 @@ class HSPlan(nn.Module):
         mask, slots = regions.mask, regions.mask.shape[1]
         if not self.config.position_encoding:
             return Memory(self.encoder(self.dropout(semantic), mask), mask, None)
-        plan_rows = None
+        plan_rows, shared = None, True
         if self.pointer is None:
             placed = arbitrary_places(regions)
         elif plans is None:
             placed = places(self.pointer(semantic, mask).regions, slots)
         else:
             plans = with_tail(plans, regions) if self.config.plan == "full" else plans
-            # An image's captions often have the same plan, which is then encoded once.
-            plans, plan_rows = plans.unique()
+            # An image's captions often have the same plan. Finding out would mean waiting for a GPU.
+            shared = not hardware.runs_ahead(mask.device)
+            plans, plan_rows = (
+                plans.unique() if shared else (plans, torch.arange(len(plans.image), device=mask.device))
+            )
             semantic, mask = semantic.index_select(0, plans.image), mask[plans.image]
             placed = places(plans.regions, slots)
         steps = torch.arange(UNPLACED, slots, device=mask.device)
         encodings = sinusoids(steps, self.config.width) * (steps != UNPLACED)[:, None]
-        return Memory(
-            self.encoder(self.dropout(semantic) + encodings[placed - UNPLACED], mask), mask, plan_rows
-        )
+        states = self.encoder(self.dropout(semantic) + encodings[placed - UNPLACED], mask)
+        return Memory(states, mask, plan_rows, shared)
 
     def word_logits(self, memory: Memory, captions: Captions) -> Tensor:
-        rows = captions.image if memory.plan_rows is None else memory.plan_rows
-        return self.writer(captions.words, rows, memory.states, memory.mask)
+        states, mask, plan_rows, shared = memory
+        if plan_rows is not None and shared:
+            return self.writer(captions.words, plan_rows, states, mask)
+        packing = captions.packing(len(mask))
+        return self.writer.packed(
+            captions.words, packing if shared else packing.with_own_rows(), states, mask
+        )
 
     def stepper(self, memory: Memory, max_words: int) -> WriterStepper:
         rows = slice(None) if memory.plan_rows is None else memory.plan_rows

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.batch import Plans, Regions
+from captionplan.data.packing import Packing
 from captionplan.data.plans import NO_REGION
 from captionplan.data.vocabulary import EOS, SPECIALS
 from captionplan.decoding.beam import BeamSettings, best_captions
@@ -16,7 +17,7 @@ from captionplan.decoding.stepper import may_look
 from captionplan.methods.hsplan.plans import UNPLACED, places, with_stop, with_tail
 from captionplan.models.layers.decoder import Decoder
 from captionplan.models.layers.encoder import Encoder, LayerSizes
-from captionplan.models.layers.packing import Packing
+from captionplan.runtime import hardware
 from captionplan.runtime.linear import Linear
 
 STEPS_SEARCHED = 4  # for other plans than the greedy one. Few captions name more things
@@ -36,21 +37,27 @@ class Pointer(nn.Module):
         stop = regions.mask.shape[1]
         whole = with_stop(mentions, stop) if self.stops else with_tail(mentions, regions)
         targets, image = whole.regions, whole.image
-        encoded, choices = self._encode(semantic, regions.mask)
-        packing = Packing.of(targets != NO_REGION, image, len(encoded))
+        (encoded, choices), mask = self._encode(semantic, regions.mask), regions.mask
+        if hardware.runs_ahead(mask.device):
+            encoded, choices, mask = (part.index_select(0, image) for part in (encoded, choices, mask))
+            packing, image = (
+                Packing.padded(len(targets), targets.shape[1], mask.device),
+                torch.arange(len(mask), device=mask.device),
+            )
+        else:
+            packing = Packing.of(targets != NO_REGION, image, len(encoded))
         plan, step = packing.sequence, packing.position
 
-        previous = F.pad(targets, (1, 0), value=stop)[plan, step]
+        previous, wanted = F.pad(targets, (1, 0), value=stop)[plan, step].clamp(min=0), targets[plan, step]
         inputs = choices.flatten(0, 1).index_select(0, image[plan] * (stop + 1) + previous)
-        hidden = self.decoder(inputs, packing, encoded, regions.mask)
+        hidden = self.decoder(inputs, packing, encoded, mask)
         logits = packing.by_memory.pack(self._point(packing.by_memory.spread(hidden), choices))
 
         placed = places(targets, stop + 1)[plan]
         taken = (placed != UNPLACED) & (placed < step[:, None])
-        allowed = F.pad(regions.mask, (0, 1), value=self.stops)[image[plan]] & ~taken
-        losses = F.cross_entropy(
-            logits.masked_fill(~allowed, -torch.inf), targets[plan, step], reduction="none"
-        )
+        allowed = F.pad(mask, (0, 1), value=self.stops)[image[plan]] & ~taken
+        logits = logits.masked_fill(~allowed & (wanted != NO_REGION)[:, None], -torch.inf)
+        losses = F.cross_entropy(logits, wanted, ignore_index=NO_REGION, reduction="none")
         return -losses.new_zeros(len(targets)).index_add(0, plan, losses)
 
     @torch.no_grad()

@@ -11,6 +11,7 @@ from captionplan.stages.totals import finished
 
 class PointerStage(Stage[StageSettings]):
     seed_offset = 0
+    skips_weights = False
     writes = False
     monitor = "val/plan_loss"
     trains = ("reconstruction", "pointer")

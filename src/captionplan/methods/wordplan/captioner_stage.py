@@ -9,6 +9,7 @@ from torch import Tensor
 
 from captionplan.data.batch import Batch
 from captionplan.data.vocabulary import PAD
+from captionplan.errors import InputError
 from captionplan.methods.wordplan.network import WordPlan
 from captionplan.methods.wordplan.stage import writing_loss
 from captionplan.settings import bounded
@@ -18,6 +19,11 @@ from captionplan.stages.captioner import CaptionerSettings, CaptionerStage
 @dataclass(frozen=True)
 class MixedSettings(CaptionerSettings):
     text_captions: int = bounded(2, 0, 100)  # from the library, for each image of a batch
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scheduled_sampling:
+            raise InputError("Word plans have no scheduled sampling, which would drop a plan's words.")
 
 
 class MixedCaptionerStage(CaptionerStage):

@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from captionplan.data.packing import Packing
 from captionplan.data.vocabulary import BOS, PAD, UNK
 from captionplan.methods.wordplan.settings import WordPlanConfig
 from captionplan.methods.wordplan.words import MAX_STEPS
 from captionplan.models.layers.decoder import Decoder
-from captionplan.models.layers.packing import Packing
 from captionplan.runtime.linear import Linear
 
 SAID, WAITING, LATER = range(3)

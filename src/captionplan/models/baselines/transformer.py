@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from captionplan.data.batch import Captions, Plans, Regions
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.config import TransformerConfig
+from captionplan.models.layers.decoder import DecoderLayer, MakeLayer
 from captionplan.models.layers.dropout import Dropout
 from captionplan.models.layers.encoder import Encoder
 from captionplan.models.layers.projection import RegionProjection
@@ -24,20 +25,20 @@ class Memory(NamedTuple):
 class Transformer(nn.Module):
     Config = TransformerConfig
 
-    def __init__(self, config: TransformerConfig, sizes: Sizes) -> None:
+    def __init__(self, config: TransformerConfig, sizes: Sizes, layer: MakeLayer = DecoderLayer) -> None:
         super().__init__()
         self.projection = RegionProjection(config, sizes)
         self.dropout = Dropout(config.dropout)
         self.encoder = Encoder(config.layer, config.encoder_layers)
         self.writer = Writer(
-            config.layer, config.decoder_layers, sizes.vocabulary, attention_on_attention=False
+            config.layer, config.decoder_layers, sizes.vocabulary, attention_on_attention=False, layer=layer
         )
 
     def encode(self, regions: Regions, plans: Plans | None = None) -> Memory:
         return Memory(self.encoder(self.dropout(self.projection(regions)), regions.mask), regions.mask)
 
     def word_logits(self, memory: Memory, captions: Captions) -> Tensor:
-        return self.writer(captions.words, captions.image, *memory)
+        return self.writer.packed(captions.words, captions.packing(len(memory.mask)), *memory)
 
     def stepper(self, memory: Memory, max_words: int) -> WriterStepper:
         return WriterStepper(self.writer, *memory, max_words)

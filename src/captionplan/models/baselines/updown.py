@@ -24,7 +24,10 @@ class UpDown(Recurrent):
         self.language_lstm = LSTMCell(2 * width, width)
 
     def encode(self, regions: Regions, plans: Plans | None = None) -> Memory:
-        states, mask = self.dropout(self.projection(regions)), regions.mask
+        return self.remember(self.dropout(self.projection(regions)), regions.mask)
+
+    def remember(self, states: Tensor, mask: Tensor) -> Memory:
+        """The decoder attends to `states` [B, N, D], which GCN-LSTM and SGAE make in their own ways."""
         return Memory(
             (mean_region(states, mask), *self.attention.source(states, mask)), self.zeros(len(mask), 4)
         )

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from captionplan.data.packing import Layout
 from captionplan.runtime.linear import Linear
 
 
@@ -80,5 +81,8 @@ class Attention(nn.Module):
     def source(self, x: Tensor) -> KeysValues:
         return self.split(self.key_value(x))
 
-    def forward(self, x: Tensor, source: KeysValues, mask: Tensor) -> Tensor:
-        return self.out(attend(self.query(x), source, mask))
+    def forward(self, x: Tensor, source: KeysValues, mask: Tensor, layout: Layout | None = None) -> Tensor:
+        """With a `layout`, `x` is packed tokens [tokens, D]."""
+        if layout is None:
+            return self.out(attend(self.query(x), source, mask))
+        return self.out(layout.pack(attend(layout.spread(self.query(x)), source, mask)))

@@ -1,6 +1,7 @@
 """The recipe keys that several captioners share."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from captionplan.errors import InputError
 from captionplan.models.layers.encoder import LayerSizes
@@ -22,15 +23,17 @@ class RegionConfig(BasicConfig):
 
 
 @dataclass(frozen=True)
+class GraphConfig(RegionConfig):
+    graph: Literal["spatial", "scene"] = "spatial"  # made from the boxes, or the dataset's scene graphs
+
+
+@dataclass(frozen=True)
 class MultiHeadConfig(RegionConfig):
     heads: int = bounded(8, 1)
     encoder_layers: int = bounded(3, 0, 48)
 
     def __post_init__(self) -> None:
-        if self.width % 2 or (self.heads > 0 and self.width % self.heads):
-            raise InputError(
-                f"model.width ({self.width}) must be even and a multiple of model.heads ({self.heads})."
-            )
+        check_heads(self.width, self.heads)
 
 
 @dataclass(frozen=True)
@@ -41,3 +44,8 @@ class TransformerConfig(MultiHeadConfig):
     @property
     def layer(self) -> LayerSizes:
         return LayerSizes(self.width, self.heads, self.feed_forward, self.dropout)
+
+
+def check_heads(width: int, heads: int) -> None:
+    if width % 2 or (heads > 0 and width % heads):
+        raise InputError(f"model.width ({width}) must be even and a multiple of model.heads ({heads}).")

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.batch import Captions
-from captionplan.data.vocabulary import BOS, PAD
+from captionplan.data.vocabulary import BOS
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.config import BasicConfig
 from captionplan.models.layers.dropout import Dropout
@@ -50,24 +50,36 @@ class Recurrent(nn.Module):
     def embed(self, words: Tensor) -> Tensor:
         return self.dropout(self.embedding(words) * self.width**0.5)
 
+    def predict(self, output: Tensor) -> Tensor:
+        """From what `step` gives to logits."""
+        return self.output(output)
+
     def word_logits(self, memory: Memory, captions: Captions) -> Tensor:
-        """The longest captions come first, so those that have ended are cut off the end."""
-        real = captions.words != PAD
-        order = real.sum(dim=1).argsort(descending=True, stable=True)
-        scene, state = (_rows(part, captions.image[order]) for part in memory)
+        return self.predict(self.unrolled(memory, captions))
+
+    def unrolled(self, memory: Memory, captions: Captions) -> Tensor:
+        """What `step` gives for each real word. The longest captions come first, so the ended are cut off."""
+        lengths = captions.lengths()
+        real = torch.arange(captions.words.shape[1]) < lengths[:, None]
+        order = lengths.argsort(descending=True, stable=True)
         # A step takes a few captions that have ended too, so that its shapes are few.
         counts = [min(round_rows(live), len(real)) for live in real.sum(dim=0).tolist()]
         taken = torch.arange(len(real)) < torch.tensor(counts)[:, None]
-        taken = taken.to(real.device, non_blocking=True)
-        previous = self.embed(F.pad(captions.words[order, :-1], (1, 0), value=BOS).T[taken])
+        places = (taken.flatten().cumsum(0) - 1).view(taken.shape).T[order.argsort()][real]
+        order, places, time, place = (
+            index.to(captions.words.device, non_blocking=True)
+            for index in (order, places, *taken.nonzero().T)
+        )
+
+        scene, state = (_rows(part, captions.image[order]) for part in memory)
+        previous = self.embed(F.pad(captions.words, (1, 0), value=BOS)[order[place], time])
         outputs = []
         for word in previous.split([count for count in counts if count]):
             if len(word) < len(state[0]):
                 scene, state = (tuple(tensor[: len(word)] for tensor in part) for part in (scene, state))
             output, state = self.step(word, scene, state)
             outputs.append(output)
-        places = (taken.flatten().cumsum(0) - 1).view(taken.shape).T[order.argsort()]
-        return self.output(torch.cat(outputs).index_select(0, places[real]))
+        return torch.cat(outputs).index_select(0, places)
 
     def stepper(self, memory: Memory, max_words: int) -> "RecurrentStepper":
         return RecurrentStepper(self, memory)
@@ -81,7 +93,7 @@ class RecurrentStepper:
 
     def step(self, words: Tensor) -> Tensor:
         output, self.state = self.model.step(self.model.embed(words.flatten()), self.scene, self.state)
-        return self.model.output(output).unflatten(0, words.shape)
+        return self.model.predict(output).unflatten(0, words.shape)
 
     def keep(self, rows: Tensor, parents: Tensor) -> None:
         kept = (rows[:, None] * self.shape[1] + parents).flatten()

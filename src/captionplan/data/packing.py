@@ -1,4 +1,8 @@
-"""Real tokens in one flat list, so that no linear layer ever multiplies padding."""
+"""Real tokens in one flat list, so that no linear layer ever multiplies padding.
+
+Working one out reads the lengths, which on a GPU means waiting for it. So the loader packs a batch's
+captions, and what only the GPU knows the lengths of stays `padded`.
+"""
 
 from typing import NamedTuple, Self
 
@@ -46,3 +50,14 @@ class Packing(NamedTuple):
         count, width = real.shape
         by_sequence = Layout(sequence * width + position, count, width)
         return cls(sequence, position, by_sequence, Layout.grouping(memory_row[sequence], memory_rows))
+
+    @classmethod
+    def padded(cls, count: int, width: int, device: torch.device) -> Self:
+        """Every token, real or not, with a memory row for each sequence."""
+        slots = torch.arange(count * width, device=device)
+        layout = Layout(slots, count, width)
+        return cls(slots // width, slots % width, layout, layout)
+
+    def with_own_rows(self) -> Self:
+        """For a memory that has a row for each sequence."""
+        return self._replace(by_memory=self.by_sequence)

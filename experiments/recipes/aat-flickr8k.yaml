@@ -1,0 +1,4 @@
+extends: updown-flickr8k
+model:
+  name: aat
+  heads: 4

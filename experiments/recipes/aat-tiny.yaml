@@ -1,0 +1,5 @@
+extends: nic-tiny
+model:
+  name: aat
+  heads: 4
+  attention_steps: 2

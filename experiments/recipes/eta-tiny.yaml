@@ -1,0 +1,4 @@
+extends: transformer-tiny
+model:
+  name: eta
+  decoder_layers: 1

@@ -1,0 +1,3 @@
+extends: nic-tiny
+model:
+  name: gcn-lstm
