@@ -3,7 +3,7 @@
     >>> model = captionplan.load()
     >>> model.caption("photo.jpg", plan=["grass", "dog"])
 
-These names and the `captionplan` command are the public interface. Modules under this package are internal.
+These names, `captionplan.extend` and the command are the public interface. Other modules are internal.
 """
 
 from importlib import import_module

@@ -6,7 +6,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from captionplan.errors import InputError
-from captionplan.ingest.photos import find_photos, read_photo
+from captionplan.ingest.photos import find_photos, full_size, read_photo
 from tests.samples import picture
 
 
@@ -152,3 +152,21 @@ def test_a_cameras_heif_is_in_a_servers_thumbnail_is_out_and_a_raw_file_is_count
         (tmp_path / name).touch()
     assert list(find_photos(tmp_path)) == ["DSC1.HIF"]
     assert "DSC2.NEF" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("a.jpg", "RGB"), ("a.png", "RGBA"), ("a.png", "P"), ("a.png", "I;16"), ("a.tif", "RGB")],
+)
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_a_large_photo_is_read_smaller_upright_and_with_its_size(
+    tmp_path, monkeypatch, name, mode, orientation
+):
+    monkeypatch.setattr("captionplan.ingest.photos.LARGE", 100 * 100)
+    (exif := Image.Exif())[274] = orientation
+    picture(size=(480, 320)).convert("L" if mode == "I;16" else mode).convert(mode).save(
+        tmp_path / name, exif=exif
+    )
+    small, whole = read_photo(tmp_path / name), read_photo(tmp_path / name, whole=True)
+    assert (small.size, full_size(small)) == ((whole.width // 4, whole.height // 4), whole.size)
+    assert np.abs(np.asarray(small, float) - np.asarray(whole.reduce(4))).mean() < 3

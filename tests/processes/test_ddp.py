@@ -45,7 +45,8 @@ def test_evaluation_gives_each_image_once_and_the_same_caption(
     alone = evaluate([run], tmp_path / "data", split)
     assert (printed["images"], printed["scores"], printed["cost"]["ranks"]) == (images, alone.scores, ranks)
     expected = [{key: entry[key] for key in ("image_id", "caption")} for entry in alone.captions]
-    assert json.loads((tmp_path / "out.json").read_text()) == expected
+    written = json.loads((tmp_path / "out.json").read_text())
+    assert [{key: entry[key] for key in ("image_id", "caption")} for entry in written] == expected
 
 
 @pytest.mark.parametrize("rank", [0, 1])

@@ -111,7 +111,8 @@ def gallery(
     out: Annotated[Path, Option(metavar="FILE", help="The page to write.")] = Path("gallery.html"),
     photos: Photos = None,
     run: Annotated[
-        list[Path] | None, Option("--run", metavar="RUN", help=f"{RUN} Two are set side by side.")
+        list[Path] | None,
+        Option("--run", metavar="RUN", help=f"{RUN} Or a results file. Two are set side by side."),
     ] = None,
     data: Stored = None,
     split: Split = "val",
@@ -133,7 +134,7 @@ def gallery(
 
 
 def judge(
-    runs: Annotated[tuple[Path, Path], Argument(metavar="RUN RUN", help=RUN)],
+    runs: Annotated[tuple[Path, Path], Argument(metavar="RUN RUN", help=f"{RUN} Or a results file.")],
     out: OutFolder,
     data: Stored = None,
     split: Split = "test",

@@ -124,7 +124,10 @@ def evaluate(
     ] = None,
     plans: Annotated[
         str | None,
-        Option(metavar="HOW", help="HS-PLAN: `confidence` or `shuffled` ones, or a `single` one for --best."),
+        Option(
+            metavar="FILE|HOW",
+            help="Follow a file's. HS-PLAN also has `confidence`, `shuffled` and `single`.",
+        ),
     ] = None,
     unconstrained: Unconstrained = False,
     phrases_from: Annotated[
@@ -132,7 +135,9 @@ def evaluate(
     ] = None,
     best: Best = 1,
     changes: Changes = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Also write COCO's results format.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write COCO's results format, with any plans.")
+    ] = None,
     gpus: Gpus = None,
     cpus: Cpus = None,
     nodes: Nodes = None,

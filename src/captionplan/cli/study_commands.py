@@ -1,5 +1,6 @@
 """The commands that run experiments and report them."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -78,7 +79,7 @@ def study(
 
 def report(
     records: Annotated[
-        list[Path], Argument(metavar="RECORDS...", help="Records, or folders that hold them.")
+        list[Path], Argument(metavar="RECORDS...", help="Records, folders that hold them, or results files.")
     ],
     out: OutFolder,
     reference: Annotated[
@@ -89,8 +90,25 @@ def report(
         str | None, Option(metavar="ENTITY", help="Log them online instead, and save the dashboard there.")
     ] = None,
     project: Annotated[str, Option(metavar="NAME", help="The W&B project.")] = "captionplan",
+    references: Annotated[
+        Path | None,
+        Option(
+            "--references",
+            "--data",
+            metavar="FILE",
+            help="For results files: their references, or a dataset.",
+        ),
+    ] = None,
+    metrics: Metrics = None,
+    objects: Objects = None,
+    photos: ScoredPhotos = None,
 ) -> None:
     """Turn records into one HTML page, and each table into Markdown, LaTeX and CSV."""
+    from captionplan.evaluation.outside import records_and_results
+    from captionplan.metrics.sources import Sources
     from captionplan.reports.report import report
 
-    print(report(records, out, reference, project if wandb or online else None, online))
+    read = partial(
+        records_and_results, references=references, metrics=metrics, sources=Sources(objects, photos)
+    )
+    print(report(records, out, reference, project if wandb or online else None, online, read))

@@ -31,7 +31,7 @@ class _Model(TypedDict):
     id: str
     stage: str
     seed: int
-    parameters: int
+    parameters: int | None  # None for another system's results file
     dataset: _Named
     recipe: dict[str, Any]
     cost: list[_Cost]
@@ -112,6 +112,11 @@ class Record:
         for name in ("image_scores", "image_weights"):
             if any(len(values) != self.images for values in getattr(self, name).values()):
                 raise ValueError(f"{name} has not one value for each image")
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether it is of a results file, and of no model that was trained here."""
+        return self.models[0]["parameters"] is None
 
     def summary(self) -> dict[str, Any]:
         """Without what it has for each image."""

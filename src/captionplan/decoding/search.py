@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import torch
@@ -13,12 +12,14 @@ from captionplan.data.vocabulary import PAD
 from captionplan.decoding.beam import BeamSettings, best_captions
 from captionplan.decoding.diverse import diverse_captions
 from captionplan.decoding.in_order import InOrder
+from captionplan.decoding.own import find_decoding, own_search
 from captionplan.decoding.sampling import sample
 from captionplan.decoding.stepper import Stepper
 from captionplan.errors import InputError
 from captionplan.settings import bounded
 
 SAMPLING = ("nucleus", "top-k")
+SEARCHES = ("beam", "diverse", *SAMPLING)
 READ_BY = {
     "diversity": ("diverse",),
     "top_p": ("nucleus",),
@@ -30,15 +31,25 @@ READ_BY = {
 
 @dataclass(frozen=True)
 class DecodingSettings(BeamSettings):
-    search: Literal["beam", "diverse", "nucleus", "top-k"] = "beam"
+    search: str = "beam"  # one of SEARCHES, or a user's as `module:Class`
     diversity: float = bounded(0.5, 0, 100)
     top_p: float = bounded(0.9, 1e-6, 1)
     top_k: int = bounded(10, 1, 1_000_000)
     temperature: float = bounded(1.0, 0.01, 10)
     seed: int = bounded(0, 0, 2**32 - 1)
 
+    def hypotheses(self, count: int) -> int:
+        """How many a row holds at once, in a search for `count` captions."""
+        return self.beam * count if self.search == "diverse" else max(self.beam, count)
+
     def check(self) -> None:
         """A key that the search does not read would change nothing, in silence."""
+        if ":" in self.search:
+            find_decoding(self.search)
+        elif self.search not in SEARCHES:
+            raise InputError(
+                f"decoding.search is {self.search!r}. Use {', '.join(SEARCHES)} or `your.module:Class`."
+            )
         for key, searches in READ_BY.items():
             if self.search not in searches and getattr(self, key) != getattr(DecodingSettings, key):
                 raise InputError(f"decoding.{key} needs decoding.search={' or '.join(searches)}.")
@@ -60,6 +71,8 @@ def search(
         return best_captions(stepper, settings.wide_enough_for(count), max_words, count, wanted)
     if settings.search == "diverse":
         found = diverse_captions(stepper, settings, max_words, count, settings.diversity)
+    elif settings.search not in SAMPLING:
+        found = own_search(settings.search, stepper, max_words, count)
     else:
         generators = (np.random.default_rng([settings.seed, zlib.crc32(name.encode())]) for name in names)
         draws = torch.from_numpy(np.stack([own.random((count, max_words), np.float32) for own in generators]))

@@ -10,6 +10,7 @@ from captionplan.data.dataset import Dataset, check_split
 from captionplan.data.record import Record
 from captionplan.data.storage import write_json
 from captionplan.errors import InputError
+from captionplan.evaluation import given_plans
 from captionplan.evaluation.caveats import caveats
 from captionplan.evaluation.measures import measure_bad_endings, measure_diversity, measure_held_out
 from captionplan.evaluation.record_names import record_name
@@ -60,13 +61,27 @@ def evaluate(
     for model in models:
         request = model.method.checked(request, model.name, ensemble=len(models) > 1)
     oracle, lender = request.oracle or None, request.lender
-    writes = bool(first.writes or not method.measures_before_writing or out or oracle or models[1:])
+    writes = bool(
+        first.writes
+        or not method.measures_before_writing
+        or out
+        or oracle
+        or request.plans_file
+        or models[1:]
+    )
     _check(models, dataset, writes)
     dataset = first.checkpoint.view(dataset)
     scored = sources.supply(list(map(make_metric, chosen if writes else [])), images_of(dataset, images))
     given = dict.fromkeys(images)
     if oracle:
         given = dict(zip(images, method.oracle(first, dataset, images, oracle), strict=True))
+    search = _search(first, request)
+    if request.plans_file:
+        plans = given_plans.read_plans(request.plans_file, dataset, images)
+        given, search["plans"] = (
+            given_plans.fitted(first, dataset, plans),
+            given_plans.name_of(request.plans_file, plans),
+        )
 
     with (devices or Devices.choose()).running() as ranks:
         ranks.check_alike(
@@ -82,7 +97,9 @@ def evaluate(
     captions = list(map(_entry, results))
     plain = [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions]
     if out is not None:
-        write_json(out, plain)
+        has_plans = any(own[0].plan for own in results)
+        steps = [{"plan": own[0].as_json()["plan"]} if has_plans else {} for own in results]
+        write_json(out, [entry | own for entry, own in zip(plain, steps, strict=True)])
         if oracle:
             say(f"{out} holds oracle captions, and its format has no place to say so.")
     texts = [entry["caption"] for entry in captions]
@@ -108,7 +125,7 @@ def evaluate(
         bad_endings=measure_bad_endings(texts) if writes else None,
         diversity=measure_diversity(results, first, dataset, images) if writes else None,
         plan_order=measures.pop("plan_order", None),
-        search=_search(first, request),
+        search=search,
         models=[_describe(model) for model in models],
         commit=provenance.commit(),
         cost={},

@@ -9,7 +9,8 @@ from captionplan.data.storage import write_text
 from captionplan.errors import InputError
 from captionplan.inference.backdrop import backdrop
 from captionplan.inference.predictor import Prediction, Predictor
-from captionplan.inference.subjects import Photos, Stored, Subjects, predict_with_each
+from captionplan.inference.subjects import Photos, Stored, Subjects
+from captionplan.inference.systems import System, open_systems, predict_with_each
 from captionplan.methods.request import USUAL, Request
 from captionplan.metrics.scoring import cider_of_each
 from captionplan.progress import track
@@ -24,7 +25,7 @@ def gallery(
     if len(runs) > 2:
         raise InputError(f"A gallery shows one run, or two side by side, not {len(runs)}.")
     check_gallery_out(out)
-    predictors = list(map(Predictor, runs))
+    predictors, subjects = open_systems(runs, subjects)
     requests = _dealt(request, predictors)
     tried = subjects.first(limit) if isinstance(subjects, Photos) else subjects
     made = predict_with_each(predictors, tried, requests)
@@ -35,7 +36,7 @@ def gallery(
     order = sorted(range(len(made)), key=lambda i: scores[0][i] if scores else i)[:limit]
 
     def card(i: int) -> Card:
-        picture, kind = made[i][0].picture, predictors[0].model.checkpoint.kind
+        picture, kind = made[i][0].picture, predictors[0].kind
         panels = [
             replace(
                 predictor.draw(own.picture, own.results[0], asked), score=scores[run][i] if scores else None
@@ -45,7 +46,7 @@ def gallery(
         return Card(str(picture.id), backdrop(picture, kind), panels, picture.references)
 
     cards = list(map(card, track(order, "Drawing", len(order))))
-    title = f"Captions by {' and '.join(predictor.model.name for predictor in predictors)}"
+    title = f"Captions by {' and '.join(predictor.name for predictor in predictors)}"
     notes = [*_steering(request, dropped), *_notes(predictors, subjects, scores, len(order))]
     write_text(out, gallery_page(cards, title, notes))
 
@@ -59,12 +60,12 @@ def _steering(request: Request, dropped: Sequence[str]) -> Iterator[str]:
         yield f"Left out, since a thing in the plan was not found there: {', '.join(dropped)}."
 
 
-def _dealt(request: Request, predictors: Sequence[Predictor]) -> list[Request]:
+def _dealt(request: Request, predictors: Sequence[System]) -> list[Request]:
     """Each option goes to the models that take it. What none can take is refused."""
-    taken = {option for predictor in predictors for option in predictor.model.method.options}
+    taken = {option for predictor in predictors for option in predictor.options}
     dealt = []
     for predictor in predictors:
-        dealt.append(request.without(taken - predictor.model.method.options))
+        dealt.append(request.without(taken - predictor.options))
         predictor.check(dealt[-1])
     return dealt
 
@@ -75,7 +76,7 @@ def _scores(made: Sequence[Prediction]) -> list[float]:
 
 
 def _notes(
-    predictors: Sequence[Predictor], subjects: Subjects, scores: list[list[float]], shown: int
+    predictors: Sequence[System], subjects: Subjects, scores: list[list[float]], shown: int
 ) -> Iterator[str]:
     total = len(subjects)
     if isinstance(subjects, Stored):
@@ -85,15 +86,15 @@ def _notes(
         yield f"{total} of the {named} images of {dataset.reference['name']}, each above its references."
         if any(map(dataset.is_made_up, splits)):
             yield "The dataset came with no such split, so `prepare` drew one at random."
-        for predictor in predictors:
+        for predictor in (own for own in predictors if isinstance(own, Predictor)):
             if seen := predictor.model.checkpoint.has_seen(dataset, subjects.images):
-                yield f"Not held out: {predictor.model.name} was trained on {len(seen)} of them."
+                yield f"Not held out: {predictor.name} was trained on {len(seen)} of them."
     if scores:
         means = " and ".join(f"{fmean(own):.1f}" for own in scores)
         yield f"Worst first, by the first run's CIDEr-D. Over the {len(scores[0])} captioned it is {means}."
     if shown < total:
         yield f"Only {shown} of the {total} are drawn."
-    if any("plan" in predictor.model.method.options for predictor in predictors):
+    if any("plan" in predictor.options for predictor in predictors):
         yield (
             "Point at a word, a box or a step to see what it is linked to. A dotted word is not in the plan. "
             "Any bars under a step are its region's weights over its label words."

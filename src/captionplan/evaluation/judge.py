@@ -5,9 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from captionplan.data.storage import fingerprint, write_text
+from captionplan.data.tokenizer import tokenize
 from captionplan.inference.backdrop import backdrop
-from captionplan.inference.predictor import Predictor
-from captionplan.inference.subjects import Subjects, predict_with_each
+from captionplan.inference.subjects import Subjects
+from captionplan.inference.systems import Results, open_systems, predict_with_each
 from captionplan.methods.request import USUAL
 from captionplan.progress import say
 from captionplan.reports.judging import ANSWERS, CRITERIA, KEY, KEY_FILE, Key, Pair
@@ -21,17 +22,19 @@ def judge(
     runs: tuple[Path, Path], subjects: Subjects, out: Path, count: int, seed: int, overwrite: bool
 ) -> Path:
     check_free(out, [PAGE_FILE, KEY_FILE], overwrite)
-    predictors = list(map(Predictor, runs))
+    predictors, subjects = open_systems(runs, subjects)
     made = predict_with_each(predictors, subjects.sample(count, seed), [USUAL] * 2)
     chance = random.Random(f"sides {seed}")
     swaps = chance.sample([False, True] * -(-len(made) // 2), len(made))  # as near to half as it goes
     pairs, shown = [], []
     for (ours, theirs), swap in zip(made, swaps, strict=True):
         a, b = (own.results[0].caption for own in ((theirs, ours) if swap else (ours, theirs)))
+        if any(isinstance(system, Results) for system in predictors):  # capitals would give it away
+            a, b = (" ".join(tokenize(caption)) for caption in (a, b))
         pairs.append(Pair(str(ours.picture.id), (a, b), "b" if swap else "a"))
-        photo = backdrop(ours.picture, predictors[0].model.checkpoint.kind).source
+        photo = backdrop(ours.picture, predictors[0].kind).source
         shown.append(((a, b), photo, ours.picture.references))
-    names = (predictors[0].model.name, predictors[1].model.name)
+    names = (predictors[0].name, predictors[1].name)
     key = Key(fingerprint([names, list(map(asdict, pairs))]), names, pairs)
     if same := sum(pair.captions[0] == pair.captions[1] for pair in pairs):
         say(f"The two captions are the same for {same} of the {len(pairs)} images.")

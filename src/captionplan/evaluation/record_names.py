@@ -1,5 +1,6 @@
 """A record's file name, which says how its evaluation differs from the plain one."""
 
+import re
 from collections.abc import Sequence
 
 from captionplan.data.record import Record
@@ -28,7 +29,9 @@ def record_name(record: Record, first: TrainedModel, metrics: Sequence[str]) -> 
     changed = {key: value for key, value in searched.items() if value != usual[key]}
     if len(changed) > CHANGES_IN_A_NAME:
         changed = {"search": fingerprint(changed)[:6]}
-    words += [f"{key.rpartition('.')[2]}_{value}" for key, value in changed.items()]
+    words += [
+        f"{key.rpartition('.')[2]}_{re.sub('[: /]', '_', str(value))[-60:]}" for key, value in changed.items()
+    ]
     if set(metrics) != set(USUAL):
         words += sorted(map(slug, metrics))
     if objects := record.dataset.get("objects"):

@@ -34,6 +34,7 @@ class References:
     known: list[Described]  # as the file describes them
     images: list[ScoredImage]  # the same, as a metric takes them
     made_up: list[str]  # splits
+    fingerprint: str | None = None  # of a dataset folder
 
     @classmethod
     def read(cls, path: Path, fields: Fields = NO_FIELDS) -> Self:
@@ -43,7 +44,9 @@ class References:
             if (path / MANIFEST).exists() or not any(path.rglob("*.[tT][xX][tT]")):
                 dataset = Dataset.load(path)
                 known = [Described(image.id, None, image.split, image.references) for image in dataset.images]
-                return cls(path, known, images_of(dataset, range(len(known))), dataset.made_up)
+                return cls(
+                    path, known, images_of(dataset, range(len(known))), dataset.made_up, dataset.fingerprint
+                )
         known = gather([path], fields)
         return cls(path, known, [ScoredImage(i.id, i.references, alias=i.alias) for i in known], [])
 

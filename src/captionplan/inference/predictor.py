@@ -37,6 +37,11 @@ class Predictor:
     def __init__(self, run: Path, stage: str | None = None, changes: Sequence[str] = ()) -> None:
         self.model = load_model(run, stage, changes, only_to_caption=True).on(default_device())
         self.model.check_writes()
+        self.name, self.kind, self.options = (
+            self.model.name,
+            self.model.checkpoint.kind,
+            self.model.method.options,
+        )
 
     def check(self, request: Request) -> None:
         """Before the backbone is loaded."""

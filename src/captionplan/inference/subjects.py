@@ -1,7 +1,7 @@
 """The images that `caption`, `gallery` and `judge` are pointed at: photos, or part of a dataset."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self, TypeVar
@@ -10,10 +10,9 @@ from captionplan.data.dataset import Dataset, check_split
 from captionplan.data.ids import IdIndex
 from captionplan.data.image import FeatureKind
 from captionplan.errors import InputError, some
-from captionplan.inference.predictor import Prediction, Predictor
+from captionplan.inference.predictor import Predictor
 from captionplan.ingest.photos import find_photos, gather_photos
 from captionplan.methods.captions import Picture
-from captionplan.methods.request import Request
 
 T = TypeVar("T")
 
@@ -33,6 +32,13 @@ class Photos:
 
     def __len__(self) -> int:
         return len(self.photos)
+
+    @property
+    def namings(self) -> list[list[str]]:
+        return [list(self.photos)]
+
+    def only(self, ids: Collection[str | int]) -> Self:
+        return replace(self, photos={name: path for name, path in self.photos.items() if name in ids})
 
     def first(self, count: int) -> Self:
         return replace(self, photos=dict(list(self.photos.items())[:count]))
@@ -62,6 +68,15 @@ class Stored:
         return [self.dataset.images[image].id for image in self.images]
 
     @property
+    def namings(self) -> list[list[str]]:
+        """The images' ids, and those that their features have."""
+        stored = self.dataset.features.ids
+        return [list(map(str, self.ids)), [stored[self.dataset.images[image].row] for image in self.images]]
+
+    def only(self, ids: Collection[str | int]) -> Self:
+        return replace(self, images=[image for image in self.images if self.dataset.images[image].id in ids])
+
+    @property
     def kind(self) -> FeatureKind:
         return self.dataset.features.kind
 
@@ -79,21 +94,6 @@ class Stored:
 
 
 Subjects = Photos | Stored
-
-
-def predict_with_each(
-    predictors: Sequence[Predictor], subjects: Subjects, requests: Sequence[Request]
-) -> list[list[Prediction]]:
-    """For each image that all could describe, what each made of it. Like models share a detection."""
-    first, made = predictors[0].model.checkpoint, []
-    shared = subjects.pictures(predictors[0])
-    for predictor, request in zip(predictors, requests, strict=True):
-        own = predictor.model.checkpoint
-        pictures = (
-            shared if own.kind == first.kind and own.labels_alike(first) else subjects.pictures(predictor)
-        )
-        made.append({described.picture.id: described for described in predictor(pictures, request)})
-    return [[each[image] for each in made] for image in made[0] if all(image in each for each in made)]
 
 
 def _sample(things: list[T], count: int, seed: int) -> list[T]:

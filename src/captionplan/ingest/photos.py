@@ -21,6 +21,7 @@ MAX_MEGAPIXELS = 250
 READING_THREADS = 4
 # A photo of more pixels than this is halved, as it is read, until it has no more. Nothing needs that many.
 LARGE = 16_000_000
+STRIP = 64  # rows
 FULL_SIZE = "captionplan size"  # where the `info` of such a photo has its size before that
 # Where file servers and archivers keep thumbnails and deleted files.
 NOT_THE_USERS = ("@eadir", "@__thumb", "#recycle", "#snapshot", "@recycle", "$recycle.bin", "__macosx")
@@ -145,11 +146,22 @@ def _fitted(stored: Image.Image, whole: bool) -> Image.Image:
         if stored.size == (height, width):  # some formats are turned as they load
             width, height = height, width
         size, turn = (max(1, width // factor), max(1, height // factor)), _turn(stored)
-        small = stored.resize(size, Image.Resampling.BOX)
+        small = _averaged(stored, size)
         stored.close()
     photo = small if turn is None else small.transpose(turn)
     photo.info[FULL_SIZE] = (height, width) if turn in SIDEWAYS else (width, height)
     return photo
+
+
+def _averaged(stored: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """A strip at a time, since Pillow first copies what has a palette or transparency."""
+    mode = "RGBA" if stored.has_transparency_data else {"P": "RGB", "1": "L"}.get(stored.mode, stored.mode)
+    small, factor = Image.new(mode, size), stored.height // size[1]
+    for top in range(0, size[1], STRIP):
+        rows = min(STRIP, size[1] - top)
+        strip = stored.crop((0, top * factor, stored.width, (top + rows) * factor)).convert(mode)
+        small.paste(strip.resize((size[0], rows), Image.Resampling.BOX), (0, top))
+    return small
 
 
 def _upright(stored: Image.Image) -> Image.Image:

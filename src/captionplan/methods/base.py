@@ -163,6 +163,10 @@ class Method:
         """Fit what was typed to a picture, or raise NotThere. A notice is shown once for all pictures."""
         return picture
 
+    def take_plan(self, model: TrainedModel, picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
+        """The steps of a plan from a file that fit the picture. They become its `given`."""
+        return list(plan)
+
     def things_at(self, model: TrainedModel, picture: Picture, x: float, y: float) -> list[PlanStep]:
         """Steps for what is at a place, which is in fractions of the image. The likeliest comes first."""
         image, kind = picture.regions, model.checkpoint.kind

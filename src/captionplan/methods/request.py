@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
+from pathlib import Path
 from typing import Self
 
 from captionplan.annotate.lexicon import singular
@@ -33,7 +34,7 @@ class Request:
     oracle: str | None = None  # what the model is given from the references
     plan: list[PlanStep] = field(default_factory=list)
     bans: list[Words] = field(default_factory=list)  # that no caption may hold, in the singular or the plural
-    plans: str | None = None  # another way to make plans than the model's own
+    plans: str | None = None  # another way to make plans than the model's own, or a file of them
     unconstrained: bool = False  # whether following a typed plan is left to the network alone
     phrases: list[Words] = field(default_factory=list)  # the whole pool, in place of the classifier's
     weights: list[tuple[Words, float]] = field(default_factory=list)  # for phrases that hold these words
@@ -71,7 +72,13 @@ class Request:
     @property
     def options(self) -> list[str]:
         """Those of OPTIONS that it sets."""
-        return [name for name in OPTIONS if getattr(self, name)]
+        names = [name for name in OPTIONS if getattr(self, name)]
+        return ["plan" if name == "plans" and self.plans_file else name for name in names]
+
+    @property
+    def plans_file(self) -> Path | None:
+        """Where `plans` has a dot or a slash. Any model that takes a typed plan can follow a file's."""
+        return Path(self.plans) if self.plans and set(self.plans) & set("./") else None
 
     def without(self, options: Collection[str]) -> Self:
         return replace(self, **{name: getattr(USUAL, name) for name in options})

@@ -44,6 +44,9 @@ class Captioner(Protocol):
         """A fresh decoder with a row for each image. Plans given to `encode` are one an image."""
 
 
+Network = Captioner  # its name in `captionplan.extend`
+
+
 def stages_of(model: object) -> tuple[str, ...]:
     """The stages that can train a model or its class. A part with a stage's name is left to that stage."""
     return getattr(model, "stages", ("captioner", "scst"))

@@ -37,10 +37,10 @@ def _records_in(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.is_dir() and not path.is_symlink() and not path.name.startswith("."):
             yield from _records_in(path)
-        elif _is_record(path):
+        elif is_record(path):
             yield path
 
 
-def _is_record(path: Path) -> bool:
+def is_record(path: Path) -> bool:
     is_json = path.suffix.lower() == ".json" and path.is_file()
     return is_json and path.stat().st_size <= MAX_BYTES and STAMP in path.read_bytes()

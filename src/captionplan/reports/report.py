@@ -1,8 +1,9 @@
 """`report`: records to a page, and to files for each table."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+from captionplan.data.record import Record
 from captionplan.data.storage import read_json, write_json, written_whole
 from captionplan.errors import InputError, some
 from captionplan.progress import say
@@ -23,13 +24,14 @@ def report(
     reference: str | None = None,
     project: str | None = None,
     entity: str | None = None,
+    read: Callable[[Sequence[Path]], list[Record]] = gather,
 ) -> Path:
     """With a `project` the tables also go to W&B, and with an `entity` that is online."""
     check_free(out, [], overwrite=True)
     logging = LoggingSettings("online" if entity else "offline", project) if project else None
     if logging:
         check_login(logging)
-    tables = tables_of(gather(paths), reference)
+    tables = tables_of(read(paths), reference)
     names = list(dict.fromkeys(row.name for table in tables for row in table.rows))
     if reference and reference.casefold() not in map(str.casefold, names):
         raise InputError(f"No table has a row {reference}. The rows are {some(names, 20)}.")

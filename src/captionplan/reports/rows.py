@@ -64,16 +64,20 @@ class Row:
         return Spread(fmean(known), stdev(known) if len(known) > 1 else None)
 
     @property
-    def millions_of_parameters(self) -> float:
-        return sum(model["parameters"] for model in self.records[0].models) / 1e6
+    def millions_of_parameters(self) -> float | None:
+        return (
+            None if self.records[0].is_outside else sum(m["parameters"] for m in self.records[0].models) / 1e6
+        )
 
     @property
     def costs(self) -> list[dict[str, Any]]:
         return [cost for record in self.records for model in record.models for cost in model["cost"]]
 
     @property
-    def device_minutes(self) -> float:
+    def device_minutes(self) -> float | None:
         """Of training, for one seed."""
+        if self.records[0].is_outside:
+            return None
         return sum(cost["seconds"] * cost.get("ranks", 1) for cost in self.costs) / 60 / len(self.records)
 
 
@@ -135,8 +139,13 @@ def _settings(record: Record) -> dict[str, Any]:
 def _name(record: Record) -> str:
     if record.placing:
         return record.placing.row
+    if record.is_outside:
+        return record.models[0]["recipe"]["model"]["name"]
     names = [f"{model['recipe']['model']['name']} after {model['stage']}" for model in record.models]
-    return " + ".join(names) + (f" with oracle {record.oracle}" if record.oracle else "")
+    given = f" with oracle {record.oracle}" if record.oracle else ""
+    if "." in (plans := record.search.get("plans") or ""):
+        given = f" with the plans of {plans.rpartition(' ')[0]}"
+    return " + ".join(names) + given
 
 
 def _told_apart(rows: list[Row]) -> list[Row]:

@@ -130,10 +130,12 @@ def _measured(rows: list[Row]) -> Table:
                 f"{which} has a {LEVEL:.0%} paired bootstrap interval over images"
                 f"{', widened for the seeds' * seeded}, and {UNRESOLVED} marks one that is not resolved."
             )
-        columns.append(_plain("parameters (M)", [row.millions_of_parameters for row in rows], ".1f"))
-        columns.append(_plain("training (min)", [row.device_minutes for row in rows], ".1f"))
-        devices = sorted({cost["device"] for row in rows for cost in row.costs})
-        notes.append(f"Training is in device-minutes for one seed, on: {'; '.join(devices)}.")
+        if devices := sorted({cost["device"] for row in rows for cost in row.costs}):
+            columns.append(_plain("parameters (M)", [row.millions_of_parameters for row in rows], ".1f"))
+            columns.append(_plain("training (min)", [row.device_minutes for row in rows], ".1f"))
+            notes.append(f"Training is in device-minutes for one seed, on: {'; '.join(devices)}.")
+    if outside := list(dict.fromkeys(row.name for row in rows if row.records[0].is_outside)):
+        notes.append(f"From a results file, whose training is not known here: {'; '.join(outside)}.")
     if any(column.best for column in columns):
         notes.append("Bold marks the best score that is not an oracle's.")
     if len(rows) < placing.rows:

@@ -10,7 +10,14 @@ from omegaconf import AnyNode, DictConfig, ListConfig, StringNode
 from captionplan.settings import WEIGHTED_SUMS
 
 _VARIABLE = re.compile(r"\$\{\s*oc\.env:\s*['\"]?(\w+)")
-_CHOICES = (*WEIGHTED_SUMS, "stages", "freeze", "held_out")  # text that a checkpoint cannot do without
+_CHOICES = (
+    *WEIGHTED_SUMS,
+    "stages",
+    "search",
+    "planner",
+    "freeze",
+    "held_out",
+)  # text that a checkpoint cannot do without
 
 
 def references(*configs: DictConfig) -> dict[str, str]:

@@ -133,13 +133,12 @@ def _under_srun() -> bool:
     """A batch script has SLURM's variables too, but is one process."""
     script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
     several = "SLURM_PROCID" in os.environ and int(os.environ.get("SLURM_NTASKS", 1)) > 1
-    if not several or script:
+    if not several or script or int(os.environ.get("SLURM_STEP_ID", 0)) >= _SHELL_STEPS:
         return False
     if SLURMEnvironment.detect():
         return True
     # Lightning passes over jobs named `interactive` or `bash`, for the sake of the shell that one may be.
-    is_shell = os.isatty(0) or int(os.environ.get("SLURM_STEP_ID", 0)) >= _SHELL_STEPS
-    return not is_shell and os.environ.get("SLURM_STEP_NUM_TASKS") != "1"
+    return not os.isatty(0) and os.environ.get("SLURM_STEP_NUM_TASKS") != "1"
 
 
 def _launched() -> tuple[int, int] | None:

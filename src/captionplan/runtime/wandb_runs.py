@@ -67,14 +67,19 @@ def wandb_run(settings: LoggingSettings, folder: Path, **details: Any) -> Iterat
     """A notebook's own run, if it has one, is left open."""
     wandb = _wandb()
     alone = wandb.run is None
-    run = wandb.init(
-        project=settings.project,
-        dir=folder,
-        mode=settings.wandb,
-        reinit="default" if alone else "create_new",
-        settings=wandb.Settings(console="off"),
-        **details,
-    )
+    try:
+        run = wandb.init(
+            project=settings.project,
+            dir=folder,
+            mode=settings.wandb,
+            reinit="default" if alone else "create_new",
+            settings=wandb.Settings(console="off"),
+            **details,
+        )
+    except Exception:
+        if alone:
+            wandb.teardown()  # or its process would keep the run's id from another try
+        raise
     status = 1
     try:  # as a context manager, the run would print a traceback for a stop or a fault in the input
         yield run

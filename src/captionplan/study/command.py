@@ -30,6 +30,6 @@ def load_study(
     if recipe and Path(recipe).is_file():  # a study's own recipes are looked for beside it
         recipe = str(Path(recipe).resolve())
     path, study = read_study(name, size=size, recipe=recipe, seeds=seeds)
-    if recipe and all(row.recipe or row.of for row in study.rows):
+    if recipe and all(row.recipe or row.of or row.results for row in study.rows):
         raise InputError(f"Each row of {path} names its own recipe. Choose among those with --size.")
     return Expansion(path, study, overrides)

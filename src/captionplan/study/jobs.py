@@ -52,6 +52,7 @@ class Job:
     lender: Training | None  # of a phrase classifier
     evaluation: Evaluation
     search: list[str]  # the row's own, since a stage that is reused carries another row's
+    results: Path | None = None  # another system's captions, and then there are no `models`
 
     @property
     def row(self) -> str:
@@ -59,6 +60,8 @@ class Job:
 
     @property
     def label(self) -> str:
+        if self.results:
+            return "results"
         return "ensemble" if self.ensemble else f"seed {self.models[0].recipe.seed}"
 
     @property
@@ -97,7 +100,9 @@ class Expansion:
                 raise InputError(f"{path}, row {row.name}: {error}") from error
         for change in self.shared:
             if change not in self._fitted:  # loading it says which key is nearest
-                self._load(study.rows[0], self.points[0], [change])
+                if (trained := next((row for row in study.rows if not row.results), None)) is None:
+                    raise InputError(f"{path} trains nothing, so {change} has nothing to change.")
+                self._load(trained, self.points[0], [change])
             elif change not in self._applied:
                 say(f"{change} changes nothing, since each row sets that key itself.")
 
@@ -120,9 +125,17 @@ class Expansion:
         return [job for job in self.jobs if job in picked or not rows]
 
     def _jobs(self, row: Row, point: Point, number: int) -> Iterator[Job]:
+        placing = self._placing(row, point, number)
+        if row.results:
+            yield Job(
+                placing, False, [], None, Evaluation(data=row.data), [], self._beside(row.results, point)
+            )
+            return
         study, training = self.study, self._training(row, point)
         own = {key: getattr(row.evaluate, key) for key in row.evaluate.model_fields_set}
         evaluation = study.evaluate.model_copy(update=own)
+        if evaluation.plans and evaluation.request.plans_file:
+            evaluation = evaluation.model_copy(update={"plans": str(self._beside(evaluation.plans, point))})
         lender = self._training(self.rows[name], point) if (name := evaluation.phrases_from) else None
         method, whole = training.method, training.recipe.whole()
         search = _assignments({key: whole[key] for key in (*method.search_sections(), "precision")})
@@ -134,7 +147,14 @@ class Expansion:
         method.checked(evaluation.request, "Its model", row.ensemble)
         if method.missing(training.stages):
             raise InputError(f"A model cannot write after {training.stages[-1]}. Go `through` a later stage.")
-        placing = TablePosition(
+        seeds = self._seeds(row)
+        for group in [seeds] if row.ensemble else [[seed] for seed in seeds]:
+            models = list(map(training.seeded, group))
+            yield Job(placing, row.ensemble, models, lender and lender.seeded(group[0]), evaluation, search)
+
+    def _placing(self, row: Row, point: Point, number: int) -> TablePosition:
+        study = self.study
+        return TablePosition(
             study=self.name,
             title=study.title or self.path.stem,
             row=row.name,
@@ -149,10 +169,13 @@ class Expansion:
             quoted=study.quoted,
             caveats=study.caveats,
         )
-        seeds = self._seeds(row)
-        for group in [seeds] if row.ensemble else [[seed] for seed in seeds]:
-            models = list(map(training.seeded, group))
-            yield Job(placing, row.ensemble, models, lender and lender.seeded(group[0]), evaluation, search)
+
+    def _beside(self, name: str, point: Point) -> Path:
+        """A file that the study names."""
+        path = (self.path.parent / Path(self._filled([name], point)[0]).expanduser()).absolute()
+        if not path.is_file():
+            raise InputError(f"There is no file {path}.")
+        return path
 
     def _seeds(self, row: Row) -> list[int]:
         return row.seeds or (self._seeds(self.rows[row.of]) if row.of else self.study.seeds)

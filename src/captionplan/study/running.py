@@ -1,5 +1,6 @@
 """Running a study's jobs in turn, each to its record."""
 
+import hashlib
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +14,8 @@ from captionplan.data.record import Record, TablePosition
 from captionplan.data.storage import fingerprint
 from captionplan.errors import InputError
 from captionplan.evaluation.evaluate import evaluate
+from captionplan.evaluation.outside import results_record, whole_split
+from captionplan.evaluation.results_files import References
 from captionplan.metrics.catalogue import choose_metrics
 from captionplan.metrics.sources import NO_SOURCES, Sources
 from captionplan.progress import say
@@ -81,6 +84,9 @@ class Runner:
     def _check(self, job: Job) -> None:
         if not self._has_data(job):
             raise InputError("It needs a second dataset. Give that with --other-data.")
+        if job.results:
+            whole_split(job.results, References.read(self.datasets[job.data].folder), self.split)
+            return
         if job.ensemble and len(job.models) == 1:
             raise InputError("An ensemble needs two seeds or more.")
         training = job.models[0]
@@ -102,6 +108,8 @@ class Runner:
                 yield job, f"will fail: {error}"
 
     def _work(self, job: Job, coming: set[str]) -> str:
+        if job.results:
+            return f"{job.results.name}: score"
         steps: dict[str, list[str]] = {"reuse": [], "resume": [], "train": []}
         for run in (self._run(job, training) for training in job.trainings):
             for spec in run.specs:
@@ -134,6 +142,12 @@ class Runner:
 
     def _evaluate(self, job: Job, earlier: Record | None) -> Record:
         say(f"\nRow {job.placing.number}: {job.row}, {job.label}")
+        dataset = self.datasets[job.data]
+        metrics = ",".join([*self.wanted[job.data].metrics, *(metrics_of(earlier) if earlier else [])])
+        if job.results:
+            truth = References.read(dataset.folder)
+            captions, name = whole_split(job.results, truth, self.split), job.results.stem
+            return results_record(name, captions, truth, dataset.reference, self.split, metrics, self.sources)
         checkpoints = []
         for run in (self._run(job, training) for training in job.trainings):
             run.finish(self.devices, self.overwrite)
@@ -141,10 +155,10 @@ class Runner:
         options, lender = job.evaluation, checkpoints.pop() if job.lender else None
         return evaluate(
             checkpoints,
-            self.datasets[job.data].folder,
+            dataset.folder,
             self.split,
             request=options.request,
-            metrics=",".join([*self.wanted[job.data].metrics, *(metrics_of(earlier) if earlier else [])]),
+            metrics=metrics,
             changes=job.search,
             phrases_from=lender,
             devices=Devices(self.devices.accelerator),
@@ -152,7 +166,7 @@ class Runner:
         )
 
     def _made(self, job: Job) -> Record | None:
-        return self.store.find(self._placing(job).key, [model.recipe.seed for model in job.models])
+        return self.store.find(self._placing(job).key, [model.recipe.seed for model in job.models] or [0])
 
     def _has_data(self, job: Job) -> bool:
         return {job.data, *(training.data for training in job.trainings)} <= set(self.datasets)
@@ -161,11 +175,15 @@ class Runner:
         return Run(training, self.datasets[training.data], self.root, job.placing.study)
 
     def _placing(self, job: Job) -> TablePosition:
+        if job.results:
+            scored = [_digest(job.results), self.datasets[job.data].fingerprint, self.split]
+            return replace(job.placing, key=fingerprint(scored))
         trainings = [job.models[0], job.lender] if job.lender else job.models[:1]
         models = [self._run(job, training.seeded(0)).specs[-1].reference for training in trainings]
         dataset, options = self.datasets[job.data], job.evaluation
         trees = options.oracle and dataset.parses and dataset.parses.fingerprint
-        how = [job.search_key, options.oracle, options.plans, options.best, options.unconstrained]
+        plans = _digest(file) if (file := options.request.plans_file) else options.plans
+        how = [job.search_key, options.oracle, plans, options.best, options.unconstrained]
         return replace(job.placing, key=fingerprint([models, dataset.fingerprint, self.split, trees, how]))
 
     def _placing_now(self, record: Record) -> TablePosition | None:
@@ -178,3 +196,7 @@ class Runner:
                     now = self._placing(job) if self._has_data(job) else then
                     return now if now.key == then.key else None
         return None
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -73,6 +73,7 @@ class Row(_Section):
     reference: bool = False
     of: str | None = None  # an earlier row, whose run this one shares
     recipe: str | None = None
+    results: str | None = None  # another system's captions, in place of a run
     set: dict[str, Any] = {}
     data: Which = "main"
     through: str | None = None
@@ -130,7 +131,13 @@ def _faults(study: Study) -> Iterator[str]:
             yield f"{row.name} is `of` {row.of}, and no row above it has that name."
         if row.of is not None and (own := row.model_fields_set & {"recipe", "set", "data"}):
             yield f"{row.name} shares the run of {row.of}, so it cannot have its own `{min(own)}`."
-        if row.of is None and not (row.recipe or study.recipe):
+        if row.results and (own := row.model_fields_set - {"name", "table", "reference", "results", "data"}):
+            yield f"{row.name} is a results file, so it cannot have `{min(own)}`."
+        if used := {row.of, row.evaluate.phrases_from} & {
+            other.name for other in study.rows if other.results
+        }:
+            yield f"{row.name} needs a run, and {used.pop()} is a results file."
+        if row.of is None and not (row.recipe or study.recipe or row.results):
             yield f"{row.name} has no recipe. Give it one, or give the study one."
         if (
             lender := row.evaluate.phrases_from or study.evaluate.phrases_from

@@ -23,7 +23,7 @@ def ddp_for(stage: Stage[Any], data: CaptionDataModule) -> DDPStrategy:
     step, which would change their rounding on resuming.
     """
     ranks = data.ranks
-    is_ours = all(type(part).__module__.startswith("captionplan.") for part in (stage, stage.model))
+    is_ours = all(type(part).__module__.startswith(("captionplan.", "torch")) for part in stage.modules())
     looks = stage.skips_weights or not is_ours or (ranks.device.type == "cpu" and ranks.count > 2)
     return DDPStrategy(
         find_unused_parameters=looks or bool(ranks.greatest(not reaches_every_weight(stage, data))[0]),

@@ -87,3 +87,13 @@ def test_a_rewritten_library_has_none_of_the_captions(learnt):
     rewrite_library(network, 20)
     assert held()
     assert held().isdisjoint(before)
+
+
+def test_a_files_plans_are_the_plans_that_are_written_from(painter, cli, tmp_path):
+    options = [painter / "run", "--data", painter / "data", "--split", "val", "--out", tmp_path / "out.json"]
+    assert cli("evaluate", *options).status == 0
+    ids = [entry["image_id"] for entry in json.loads((tmp_path / "out.json").read_text())]
+    (tmp_path / "plans.json").write_text(json.dumps({image: ["zebra", "grass"] for image in ids}))
+    assert cli("evaluate", *options, "--plans", tmp_path / "plans.json").status == 0
+    for entry in json.loads((tmp_path / "out.json").read_text()):
+        assert [step["label"] for step in entry["plan"]] == ["zebra", "grass"]

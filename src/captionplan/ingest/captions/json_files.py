@@ -27,8 +27,8 @@ def read_json(path: Path, text: str, results: bool, fields: Fields = NO_FIELDS) 
     text = re.sub(r'": NaN(?=\s*[,}])', '": null', text)  # as Python writes a missing value
     if re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text):
         lines = ((f"{path}, line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
-        return records((place, _parse(place, line)) for place, line in lines)
-    content = _parse(str(path), text)
+        return records((place, parse_json(place, line)) for place, line in lines)
+    content = parse_json(str(path), text)
     if not isinstance(content, dict):
         return records(_entries(path, content))
     if "annotations" in content:
@@ -54,7 +54,7 @@ def _by_image(path: Path, text: str, content: dict[str, Any]) -> Iterator[Row]:
     return _records((f"{path}, key {key}", {"image": key, "caption": own}) for key, own in content.items())
 
 
-def _parse(place: str, text: str) -> Any:
+def parse_json(place: str, text: str) -> Any:
     try:
         return orjson.loads(text)  # which refuses nesting past 1,024 levels
     except ValueError as error:

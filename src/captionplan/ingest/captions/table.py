@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 def top_readings(lines: Lines) -> list[tuple[int, str, list[str]]]:
     """Each line that could be the header, with each separator, and the cells that it then has."""
     filled = islice((i for i, (_, line) in enumerate(lines) if trimmed(line)), MAX_TITLE_LINES + 1)
-    return [(at, separator, _cells(lines, at, separator)[0]) for at in filled for separator in SEPARATORS]
+    return [(at, separator, cells_at(lines, at, separator)[0]) for at in filled for separator in SEPARATORS]
 
 
 def find_layout(lines: Lines, results: bool = False, fields: Fields = NO_FIELDS) -> Layout | None:
@@ -74,7 +74,7 @@ def read_table(path: Path, lines: Lines, layout: Layout) -> Iterator[Row]:
         say(f"{path}: images from {header[columns.image]!r}, captions from {captions}{split}.")
     while at < len(lines):
         number, line = lines[at]
-        cells, used = _cells(lines, at, separator)
+        cells, used = cells_at(lines, at, separator)
         at, place, cells = at + used, f"{path}, line {number}", _unpadded(cells)
         if trimmed("".join(cells)) and not (header and cells == header[:named]):
             yield from columns.rows(place, _fitted(cells, line.strip("\n"), layout, named, place))
@@ -108,7 +108,7 @@ def _fitted(cells: list[str], line: str, layout: Layout, named: int, place: str)
     )
 
 
-def _cells(lines: Lines, at: int, separator: str) -> tuple[list[str], int]:
+def cells_at(lines: Lines, at: int, separator: str) -> tuple[list[str], int]:
     """The record that starts at a line, and how many lines it takes.
 
     A quotation mark that is not CSV's is part of the caption, and never swallows the rows below.

@@ -70,7 +70,7 @@ class JointStage(Stage[JointSettings]):
             batch = self.fronting(batch, draws >= 1 - (1 - predicted) * self.settings.fronted)
         if predicted == 0:
             return batch
-        own = self.model.pointer(semantic, batch.regions.mask).select(image)
+        own = self.model.plan_semantic(semantic, batch.regions).select(image)
         torch.clear_autocast_cache()  # the pointer's weights were cast without their gradients
         return batch._replace(plans=own.where(draws < predicted, batch.plans))
 

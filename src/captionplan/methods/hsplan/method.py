@@ -1,7 +1,9 @@
 """HS-PLAN as the commands see it. docs/hsplan.md explains the method."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from captionplan.annotate.coverage import warn_if_low
@@ -15,13 +17,14 @@ from captionplan.methods.hsplan.following import as_tensors, follow, held_steps
 from captionplan.methods.hsplan.label_weights import label_weights
 from captionplan.methods.hsplan.network import HSPlan
 from captionplan.methods.hsplan.oracles import first_plan, plan_order, two_things
+from captionplan.methods.hsplan.own_planner import find_planner, learns
 from captionplan.methods.hsplan.plans import STAND_IN_PLANS, stand_in
-from captionplan.methods.hsplan.typed_plans import with_plan
+from captionplan.methods.hsplan.typed_plans import find_regions, with_plan
 from captionplan.methods.hsplan.varying import varied_captions
 from captionplan.methods.model import TrainedModel
 from captionplan.methods.request import Request
 from captionplan.methods.settings import Recipe
-from captionplan.methods.steps import MAX_THINGS
+from captionplan.methods.steps import MAX_THINGS, PlanStep
 from captionplan.methods.writing import write_captions
 from captionplan.metrics.obedience import obedience
 from captionplan.plugins import Deferred
@@ -48,6 +51,10 @@ class HSPlanMethod(Method):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self.has_pointer = recipe.model["plan"] != "none"
+        self.own_planner = recipe.model.get("planner")
+        self.learns_plans = self.has_pointer and (
+            not self.own_planner or learns(find_planner(self.own_planner))
+        )
         if not self.has_pointer:  # the ablation's rows without a plan
             self.options, self.oracles = frozenset(), ()
 
@@ -57,10 +64,10 @@ class HSPlanMethod(Method):
         return super().view(dataset, start)
 
     def usable_stages(self) -> list[str]:
-        return [stage for stage in self.recipe.stages if stage != "pointer" or self.has_pointer]
+        return [stage for stage in self.recipe.stages if stage != "pointer" or self.learns_plans]
 
     def check_stages(self, stages: Sequence[str], trained: set[str]) -> None:
-        if self.has_pointer and not trained & {"pointer", "joint"}:
+        if self.learns_plans and not trained & {"pointer", "joint"}:
             raise InputError(
                 "No stage would train the pointer. Add `pointer` to stages, or set model.plan=none."
             )
@@ -68,8 +75,11 @@ class HSPlanMethod(Method):
 
     def checked(self, request: Request, name: str, ensemble: bool = False) -> Request:
         request = super().checked(request, name, ensemble)
-        if request.plans not in (None, *PLANS):
-            raise InputError(f"There are no {request.plans!r} plans. Choose from {', '.join(PLANS)}.")
+        if request.plans not in (None, *PLANS) and not request.plans_file:
+            raise InputError(
+                f"There are no {request.plans!r} plans. Choose from {', '.join(PLANS)}, "
+                "or give a file such as plans.json."
+            )
         if request.unconstrained and not (request.plan or request.oracle in TYPED):
             raise InputError("--unconstrained is for typed plans: --plan, or `--oracle typed` or `reversed`.")
         return request
@@ -85,6 +95,20 @@ class HSPlanMethod(Method):
             fate = "cannot write it" if request.unconstrained else "has to guess how to use it"
             say(f"The model does not know {some(unknown)}, and {fate}.")
         return planned
+
+    def take_plan(self, model: TrainedModel, picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
+        image, steps = picture.regions, list[PlanStep]()
+        numbered = [step for step in plan if step.region is not None]
+        if len({step.region for step in numbered}) < len(numbered):
+            raise InputError(f"The plan for {picture.id} has a region twice. Name each once.")
+        find = partial(find_regions, image=image, kind=model.checkpoint.kind, lexicon=model.lexicon)
+        taken = find(numbered)[1]
+        for step in plan:
+            with suppress(InputError):
+                if step.region is None:
+                    taken = find([*taken, step])[1]
+                steps.append(taken[-1] if step.region is None else step)
+        return steps
 
     def oracle(self, model: TrainedModel, dataset: Dataset, images: list[int], name: str) -> list[Any]:
         if name not in TYPED:
@@ -110,12 +134,12 @@ class HSPlanMethod(Method):
         images = [picture.regions for picture in pictures]
         if request.plan or request.oracle in TYPED:
             return _following(models, pictures, request)
-        if request.oracle:
+        if request.oracle or request.plans_file:
             return write_captions(models, images, request, as_tensors([p.given for p in pictures]))
         if (
             request.count > 1
             and self.has_pointer
-            and not request.plans
+            and not (request.plans or self.own_planner)
             and self.recipe.decoding.search == "beam"
         ):
             return varied_captions(models, images, request)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from captionplan.data.batch import Captions, Plans, Regions
 from captionplan.errors import InputError
+from captionplan.methods.hsplan.own_planner import OwnPlanner
 from captionplan.methods.hsplan.plans import UNPLACED, arbitrary_places, places, with_tail
 from captionplan.methods.hsplan.pointer import Pointer
 from captionplan.methods.hsplan.reconstruction import Reconstruction
@@ -32,6 +33,12 @@ class HSPlanConfig(TransformerConfig):
     position_encoding: bool = True
 
     pointer_layers: int = bounded(2, 1, 48)  # in its encoder, and in its decoder
+    planner: str = ""  # a user's, as `module:name`, in the pointer's place
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.planner and self.plan == "none":
+            raise InputError("model.plan=none leaves model.planner nothing to do. Take one of them out.")
 
 
 class Memory(NamedTuple):
@@ -60,7 +67,11 @@ class HSPlan(nn.Module):
         self.writer = Writer(layer, config.decoder_layers, sizes.vocabulary, attention_on_attention=True)
         # Made last, so that under one seed the other parts start the same with and without it.
         stops = config.plan == "prefix"
-        self.pointer = None if config.plan == "none" else Pointer(layer, config.pointer_layers, stops)
+        self.pointer: Pointer | OwnPlanner | None = None
+        if config.planner:
+            self.pointer = OwnPlanner(config.planner, sizes, stops)
+        elif config.plan != "none":
+            self.pointer = Pointer(layer, config.pointer_layers, stops)
 
     def plan_loss(self, semantic: Tensor, regions: Regions, oracle: Plans) -> Tensor:
         """Eq 17, summed over steps and plans."""
@@ -69,11 +80,16 @@ class HSPlan(nn.Module):
 
     def plan(self, regions: Regions, may_stop: bool = True) -> Plans:
         """The plan that `encode` follows for each image when it is given none."""
+        return self.plan_semantic(self.reconstruction(regions), regions, may_stop)
+
+    def plan_semantic(self, semantic: Tensor, regions: Regions, may_stop: bool = True) -> Plans:
+        if isinstance(self.pointer, OwnPlanner):
+            return self.pointer(regions, may_stop)
         assert self.pointer is not None
-        return self.pointer(self.reconstruction(regions), regions.mask, may_stop)
+        return self.pointer(semantic, regions.mask, may_stop)
 
     def likeliest_plans(self, regions: Regions, count: int) -> Tensor:
-        assert self.pointer is not None
+        assert isinstance(self.pointer, Pointer)
         return self.pointer.likeliest(self.reconstruction(regions), regions.mask, count)
 
     def rank(self, regions: Regions) -> Tensor:
@@ -92,7 +108,7 @@ class HSPlan(nn.Module):
         if self.pointer is None:
             placed = arbitrary_places(regions)
         elif plans is None:
-            placed = places(self.pointer(semantic, mask).regions, slots)
+            placed = places(self.plan_semantic(semantic, regions).regions, slots)
         else:
             plans = with_tail(plans, regions) if self.config.plan == "full" else plans
             # An image's captions often have the same plan. Finding out would mean waiting for a GPU.

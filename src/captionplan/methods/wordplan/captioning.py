@@ -134,7 +134,7 @@ class Captioning:
     def _search(self, plans: Tensor, image: Tensor, count: int, held: Sequence[Slot] = ()) -> Tensor:
         """[R, count, T] for `plans` [R, M]. A search that is `held` to some slots has one row."""
         settings, max_words = self.model.recipe.decoding, self.model.recipe.data.max_words
-        width = settings.beam * count if settings.search == "diverse" else max(settings.beam, count)
+        width = settings.hypotheses(count)
         rows, ids = max(1, HYPOTHESES_A_SEARCH // width), [picture.regions.id for picture in self.pictures]
         regions, found = self.network.see(self.regions), []
         for own, owners in zip(plans.split(rows), image.split(rows), strict=True):

@@ -103,6 +103,12 @@ class WordPlanMethod(Method):
         check_unbanned(plan, request.bans)
         return replace(picture, given=plan)
 
+    def take_plan(self, model: TrainedModel, picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
+        try:
+            return _named(model, picture, plan)
+        except InputError as error:
+            raise InputError(f"The plan for {picture.id}: {error}") from error
+
     def things_at(self, model: TrainedModel, picture: Picture, x: float, y: float) -> list[PlanStep]:
         if not cast(WordPlan, model.network).planner.tower.present:
             return super().things_at(model, picture, x, y)
@@ -134,7 +140,7 @@ class WordPlanMethod(Method):
         others = [picture for picture in pictures if not picture.given]
         results: dict[bool, list[list[Caption]]] = {True: [], False: []}
         if steered:
-            constrained = not request.unconstrained and request.oracle != "words"
+            constrained = not (request.unconstrained or request.plans or request.oracle == "words")
             results[True] = Captioning(models[0], steered, request).from_plans(constrained)
         if others:
             results[False] = Captioning(models[0], others, request).from_own_plans()
