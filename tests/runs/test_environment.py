@@ -16,7 +16,7 @@ stages: [captioner]
 model: {name: "tests.runs.test_environment:Private", width: "${oc.env:WIDTH}", token: "${oc.env:TOKEN}"}
 captioner: {epochs: 1, schedule: "${oc.env:SCHEDULE}"}
 callbacks: [{"tests.runs.test_environment:Notify": {url: "hooks/${oc.env:TOKEN}"}}]
-logging: {study: "${oc.env:TOKEN}", row: "${model.token}-row"}
+logging: {study: "${oc.env:TOKEN}", row: "${logging.study}-row"}
 """
 
 
