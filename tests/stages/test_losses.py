@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -10,10 +12,15 @@ from captionplan.data.vocabulary import EOS, PAD
 from captionplan.decoding.beam import BeamSettings
 from captionplan.methods.hsplan.joint_stage import JointSettings, JointStage
 from captionplan.methods.hsplan.pointer_stage import PointerStage
+from captionplan.runs.loading import build_network
+from captionplan.runs.recipe import load_recipe
+from captionplan.runtime import linear
+from captionplan.runtime.replay import Replay
 from captionplan.stages import scst
 from captionplan.stages.captioner import CaptionerSettings, CaptionerStage
 from captionplan.stages.likelihood import log_likelihood
 from captionplan.stages.reward import CiderReward
+from captionplan.stages.scst import SCSTStage
 from captionplan.stages.stage import StageSettings, Task
 from tests.samples import network
 
@@ -104,3 +111,25 @@ def test_each_stage_starts_from_the_last_and_moves_only_its_parts(finished_run, 
     assert {
         key.split(".")[0] for key in old.weights if not torch.equal(old.weights[key], new.weights[key])
     } == moved
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("name", ["transformer", "eta", "hsplan"])
+def test_scst_reuses_its_samples_products_and_gets_the_same_gradient(dataset, monkeypatch, name, precision):
+    def step():
+        torch.manual_seed(0)
+        recipe = load_recipe(f"{name}-tiny", ["scst.baseline=greedy"])
+        network = build_network(recipe, dataset.features.kind, len(dataset.vocabulary), None)
+        network.writer.output.bias.data[EOS] = 2  # so that the samples' lengths differ
+        stage = SCSTStage(network, recipe.scst, Task(dataset, 20, recipe.decoding, precision))
+        stage.on_train_epoch_start()
+        with mock.patch.object(linear, "product", wraps=linear.product) as products:
+            stage.training_step(Batches(dataset, None, 20)[[0, 1, 2]]).backward()
+        gradients = [own.grad.flatten() for own in stage.parameters() if own.requires_grad]
+        return torch.cat(gradients), products.call_count
+
+    gradient, work = step()
+    monkeypatch.setattr("captionplan.stages.scst.Replay", lambda _, real=Replay: real(None))
+    plain, more_work = step()
+    assert (gradient - plain).norm() < (1e-4 if precision == "fp32" else 0.05) * plain.norm()
+    assert work < more_work

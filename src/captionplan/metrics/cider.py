@@ -11,7 +11,7 @@ import numpy as np
 
 from captionplan.data.ragged import Ragged, spans
 from captionplan.metrics.corpus import Corpus
-from captionplan.metrics.ngrams import ORDERS, ngrams, order_of
+from captionplan.metrics.ngrams import NO_CODE, ORDERS, code_grid, ngrams
 
 SIGMA = 6.0
 IMAGES_A_PASS = 500
@@ -30,12 +30,22 @@ class Rarity:
         codes = codes[1:][codes[1:] == codes[:-1]]
         firsts = np.flatnonzero(_changes(codes))
         self.rarest = float(np.log(len(counts)))
-        self.codes = np.append(codes[firsts], ~np.uint64(0))
-        self.weights = self.rarest - np.log(np.append(np.diff(firsts, append=len(codes)), 0) + 1)
+        # The first entry stands for all of those, and the last ends every search.
+        self.codes = np.concatenate([np.zeros(1, np.uint64), codes[firsts], [NO_CODE]])
+        self.weights = self.rarest - np.log(np.pad(np.diff(firsts, append=len(codes)), 1) + 1)
+        # The codes are spread evenly, so their top bits say where to start looking.
+        bits = len(self.codes).bit_length() + 1
+        self._shift = np.uint64(64 - bits)
+        sizes = np.bincount((self.codes >> self._shift).view(np.int64), minlength=2**bits)
+        self._starts = sizes.cumsum() - sizes
 
-    def of(self, codes: np.ndarray) -> np.ndarray:
-        at = np.searchsorted(self.codes, codes)
-        return np.where(self.codes[at] == codes, self.weights[at], self.rarest)
+    def of(self, codes: np.ndarray, ignored: np.uint64 = np.uint64(0)) -> np.ndarray:  # noqa: B008
+        """The `ignored` low bits of `codes` are 0, and may be anything in the table."""
+        at = self._starts.take((codes >> self._shift).view(np.int64))
+        behind = np.flatnonzero(self.codes.take(at) < codes)
+        at[behind] = np.searchsorted(self.codes, codes.take(behind))
+        at *= self.codes.take(at) ^ codes <= ignored
+        return self.weights.take(at)
 
 
 def similarities(rarity: Rarity, corpus: Corpus) -> np.ndarray:
@@ -45,35 +55,41 @@ def similarities(rarity: Rarity, corpus: Corpus) -> np.ndarray:
     both = Ragged.from_lengths(np.concatenate([references.values, captions.values]), lengths)
     owners = np.concatenate([corpus.owners, np.arange(len(counts)).repeat(len(captions) // len(counts))])
     by_image = owners.argsort(kind="stable")  # each image's references, and then its captions
-    image, is_caption, sentences = owners[by_image], by_image >= len(references), both.take(by_image)
 
-    # An entry is an n-gram in a sentence. They are sorted by n-gram and then by sentence.
-    found = ngrams(sentences)
-    low = np.uint64(2 ** len(found.code).bit_length() - 1)  # sorting with the position in these is quickest
-    positions = (np.sort(found.code & ~low | np.arange(len(found.code), dtype=np.uint64)) & low).view(
-        np.int64
-    )
-    code, sentence = found.code[positions], found.sentence[positions].astype(np.int64)
-    firsts = np.flatnonzero(_changes(code) | _changes(sentence))
-    code, sentence, times = code[firsts], sentence[firsts], np.diff(firsts, append=len(code))
-    new_gram = _changes(code)
-    weight = times * rarity.of(code[new_gram])[np.cumsum(new_gram) - 1]
-    cell = sentence * ORDERS + order_of(code)
-    norms = np.sqrt(np.bincount(cell, weight**2, len(sentences) * ORDERS))
+    # An entry is an n-gram in a sentence. Its cell, for that sentence and n, takes the low bits of its code,
+    # so that one sort orders them by n-gram and then by sentence.
+    low = np.uint64(2 ** (len(lengths) * ORDERS).bit_length() - 1)
+    keys, place = code_grid(both), (by_image.argsort() * ORDERS).view(np.uint64)
+    keys &= ~low | np.uint64(ORDERS - 1)
+    keys |= place.repeat(lengths)
+    keys = keys.ravel()
+    keys.sort()
+    keys = keys[: np.searchsorted(keys, ~low)]
+    firsts = np.flatnonzero(np.append(_changes(keys), True))
+    keys, times = keys.take(firsts[:-1]), np.diff(firsts)
+    code, cell = keys & ~low, (keys & low).view(np.int64)
+    weight = times * rarity.of(code, low)
+    norms = np.sqrt(np.bincount(cell, weight * weight, len(lengths) * ORDERS))
     unit = 1 / np.where(norms > 0, norms, 1)
 
     # So a caption's entry comes straight after the equal ones of its references.
-    written, start = np.flatnonzero(is_caption[sentence]), np.arange(len(code))
-    start = np.maximum.accumulate(start * (new_gram | _changes(image[sentence])))[written]
-    earlier = np.concatenate([[0], np.cumsum(~is_caption[sentence])])
-    matches = earlier[written] - earlier[start]
-    ours, theirs = written.repeat(matches), spans(start, matches)
+    image, is_caption = owners[by_image].repeat(ORDERS), (by_image >= len(references)).repeat(ORDERS)
+    written = is_caption.take(cell)
+    new_run = _changes(code) | _changes(image.take(cell))
+    starts, ours = np.flatnonzero(new_run), np.flatnonzero(written)
+    start = starts.take(new_run.cumsum(dtype=np.int32).take(ours) - 1)
+    first_written = _changes(start)
+    matches = (ours - start)[first_written].take(first_written.cumsum(dtype=np.int32) - 1)
+    pairs = np.arange(len(ours)).repeat(matches)
+    ours, theirs = ours.take(pairs), (start + matches - matches.cumsum()).take(pairs) + np.arange(len(pairs))
 
-    cosine = np.minimum(weight[ours], weight[theirs]) * weight[theirs] * unit[cell[ours]] * unit[cell[theirs]]
-    bigrams = np.maximum(sentences.lengths - 1, 0)[sentence]  # which pycocoevalcap's length penalty counts
-    penalty = np.exp((bigrams[ours] - bigrams[theirs]) ** 2 / (-2 * SIGMA**2))
-    totals = np.bincount(sentence[ours], cosine * penalty, len(sentences))
-    return (10 / ORDERS * totals / counts[image])[is_caption]
+    our_cell, their_cell, their_weight = cell.take(ours), cell.take(theirs), weight.take(theirs)
+    cosine = np.minimum(weight.take(ours), their_weight) * their_weight * unit.take(their_cell)
+    bigrams = np.maximum(lengths[by_image] - 1, 0).repeat(ORDERS)  # which pycocoevalcap's penalty counts
+    penalties = np.exp(np.arange(bigrams.max(initial=0) + 1) ** 2 / (-2 * SIGMA**2))
+    cosine *= penalties.take(abs(bigrams.take(our_cell) - bigrams.take(their_cell)))
+    totals = (np.bincount(our_cell, cosine, len(unit)) * unit).reshape(-1, ORDERS).sum(axis=1)
+    return (10 / ORDERS * totals / counts[image[::ORDERS]])[is_caption[::ORDERS]]
 
 
 def cider_d(corpus: Corpus) -> dict[str, float]:

@@ -1,12 +1,14 @@
 """Counting the n-grams of many sentences at once, in arrays."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from captionplan.data.ragged import Ragged
 
 ORDERS = 4
+
+NO_CODE = ~np.uint64(0)
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -20,18 +22,26 @@ class NGrams(NamedTuple):
 
 def ngrams(sentences: Ragged, seeds: np.ndarray | None = None) -> NGrams:
     """Equal n-grams get equal codes, unless their sentences have different `seeds`."""
+    grid = code_grid(sentences, seeds)
+    sentence, fits = np.repeat(np.arange(len(sentences), dtype=np.int32), sentences.lengths), grid != NO_CODE
+    return NGrams(np.broadcast_to(sentence, grid.shape)[fits], grid[fits])
+
+
+def code_grid(sentences: Ragged, seeds: np.ndarray | None = None) -> np.ndarray:
+    """[ORDERS, words] the code of the n-gram that starts at each word, or NO_CODE past its sentence's end."""
     count = len(sentences.values)
-    words = _scramble(np.append(sentences.values, [0] * ORDERS).astype(np.uint64) + _ODD)
-    sentence = np.repeat(np.arange(len(sentences), dtype=np.int32), sentences.lengths)
-    room = sentences.offsets[1:][sentence] - np.arange(count)  # words from here to the sentence's end
-    hashed = np.zeros(count, np.uint64) if seeds is None else _scramble(~seeds.astype(np.uint64))[sentence]
-    owners, codes = [], []
-    for order in range(ORDERS):
-        hashed = hashed * _ODD + words[order : order + count]
-        fits = room > order
-        owners.append(sentence[fits])
-        codes.append(hashed[fits] << np.uint64(2) | np.uint64(order))
-    return NGrams(np.concatenate(owners), np.concatenate(codes))
+    words = np.zeros(count + ORDERS, np.uint64)
+    words[:count] = sentences.values
+    words, grid = _scramble(words + _ODD), np.empty((ORDERS, count), np.uint64)
+    hashed: Any = 0 if seeds is None else _scramble(~seeds.astype(np.uint64)).repeat(sentences.lengths)
+    for order, row in enumerate(grid):
+        hashed = np.add(hashed * _ODD, words[order : order + count], out=row)
+    grid <<= np.uint64(2)
+    grid |= np.arange(ORDERS, dtype=np.uint64)[:, None]
+    ends = sentences.offsets[1:]
+    for back in range(1, ORDERS):
+        grid[back:, ends[ends >= back] - back] = NO_CODE
+    return grid
 
 
 def order_of(codes: np.ndarray) -> np.ndarray:

@@ -48,18 +48,18 @@ class CiderReward:
     """
 
     def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
+        self.offsets, tokens = dataset.caption_offsets, dataset.tokens
+        self.ended = Ragged.from_lengths(
+            np.insert(tokens.values, tokens.offsets[1:], EOS), tokens.lengths + 1
+        )
         self.rarity = Rarity(*self._references(np.array(dataset.split("train"))))
 
     def __call__(self, words: Tensor, images: Tensor) -> Tensor:
-        flat = words.flatten(0, 1).cpu().numpy()
-        captions = Ragged.from_lengths(flat[flat != PAD], (flat != PAD).sum(axis=1))
+        ids = words.cpu().numpy()
+        captions = Ragged.from_lengths(ids[real := ids != PAD], real.sum(axis=2).ravel())
         scores = similarities(self.rarity, Corpus(captions, *self._references(images.cpu().numpy())))
-        return torch.from_numpy(scores).float().view(words.shape[:2]).to(words.device)
+        return torch.from_numpy(scores.astype(np.float32).reshape(ids.shape[:2])).to(words.device)
 
     def _references(self, images: np.ndarray) -> tuple[Ragged, np.ndarray]:
-        offsets = self.dataset.caption_offsets
-        counts = offsets[images + 1] - offsets[images]
-        references = self.dataset.tokens.take(spans(offsets[images], counts))
-        ended = np.insert(references.values, references.offsets[1:], EOS)
-        return Ragged.from_lengths(ended, references.lengths + 1), counts
+        counts = self.offsets[images + 1] - self.offsets[images]
+        return self.ended.take(spans(self.offsets[images], counts)), counts

@@ -11,11 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from captionplan.data.batch import Batch, Captions, PackedCaptions
+from captionplan.data.vocabulary import PAD
 from captionplan.decoding.sampling import sample
 from captionplan.decoding.stepper import word_log_probs
 from captionplan.errors import InputError
 from captionplan.models.captioner import Captioner
+from captionplan.models.layers.writer import WriterStepper
 from captionplan.runtime import hardware
+from captionplan.runtime.replay import Replay
 from captionplan.settings import bounded
 from captionplan.stages.likelihood import log_likelihood
 from captionplan.stages.reward import Reward
@@ -95,8 +98,10 @@ class SCSTStage(Stage[SCSTSettings]):
         draws = torch.rand(share.images, count, max_words, generator=self.generator)[share.first_image :]
         draws = draws[: len(batch.images)].to(self.device, non_blocking=True)
         images, with_greedy = batch.images.to("cpu", non_blocking=True), settings.baseline == "greedy"
-        stepper, stop_early = model.stepper(memory, max_words), not hardware.runs_ahead(self.device)
-        written = sample(stepper, draws, settings.temperature, with_greedy, stop_early=stop_early)
+        stepper, on_cpu = model.stepper(memory, max_words), not hardware.runs_ahead(self.device)
+        replay = Replay(stepper.writer if on_cpu and type(stepper) is WriterStepper else None)
+        with replay.recording():
+            written = sample(stepper, draws, settings.temperature, with_greedy, stop_early=on_cpu)
         written = written.cpu()  # the step's one wait for a GPU
         torch.clear_autocast_cache()  # the decoder's weights were cast without their gradients
 
@@ -105,7 +110,8 @@ class SCSTStage(Stage[SCSTSettings]):
         )
         baseline = rival if with_greedy else (rewards.sum(dim=1, keepdim=True) - rewards) / (count - 1)
         self.log_mean("reward", share.mean(100 * rewards.sum(), share.images * count), share.images)
-        log_probs = sample_log_probs(model, memory, written[:, :count], settings.temperature, self.device)
+        with replay.replaying((samples := written[:, :count]) != PAD):
+            log_probs = sample_log_probs(model, memory, samples, settings.temperature, self.device)
         return share.mean(((baseline - rewards) * log_probs).sum(), share.images * count)
 
     def validate(self, batch: Batch) -> None:
