@@ -15,9 +15,10 @@ rows:
   - {name: HS-PLAN from several plans, of: HS-PLAN from one beam}
   - {name: HS-PLAN with SCST from one beam, of: HS-PLAN from one beam, through: scst, evaluate: {plans: single}}
   - {name: HS-PLAN with SCST from several plans, of: HS-PLAN from one beam, through: scst}
-  - {name: Up-Down by diverse beam search, of: Up-Down, evaluate: {set: {decoding.search: diverse}}}
-  - {name: Up-Down by nucleus sampling, of: Up-Down, evaluate: {set: {decoding.search: nucleus}}}
-  - {name: Up-Down by top-k sampling, of: Up-Down, evaluate: {set: {decoding.search: top-k}}}
+  - {name: GCN-LSTM, recipe: gcn-lstm-$size}
+  - {name: GCN-LSTM by diverse beam search, of: GCN-LSTM, evaluate: {set: {decoding.search: diverse}}}
+  - {name: GCN-LSTM by nucleus sampling, of: GCN-LSTM, evaluate: {set: {decoding.search: nucleus}}}
+  - {name: GCN-LSTM by top-k sampling, of: GCN-LSTM, evaluate: {set: {decoding.search: top-k}}}
 quoted:
   - source: Dai, Fidler and Lin 2018, Table 2, on COCO
     columns: [novel %, unique %, vocabulary usage %, dataset distance, image distance]

@@ -19,14 +19,24 @@ def resolve(what: str, name: str, built_in: Mapping[str, Any]) -> Any:
             if known.casefold() == name.casefold():
                 return found
         raise InputError(f"{what} is {name!r}. Use one of {', '.join(built_in)}, or `your.module:Class`.")
+    module, _, attribute = name.partition(":")
+    if module.endswith(".py") or not re.fullmatch(r"[\w.]+:[\w.]+", name):
+        raise InputError(
+            f"{what} is {name!r}. Write a module's name with no .py or folder, as in mine:Thing."
+        )
     try:
         _announce(what, name)
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"{what} is {name!r}, but {error}. Install it, or put it on PYTHONPATH. "
-            "The current folder counts only with PYTHONPATH=."
-        ) from error
+        is_absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
+        remedy = "Install it, or put it on PYTHONPATH. The current folder counts only with PYTHONPATH=."
+        if not is_absent:
+            remedy = (
+                f"Check the spelling of {attribute}."
+                if module in sys.modules
+                else f"{module} fails as it is imported."
+            )
+        raise InputError(f"{what} is {name!r}, but {error}. {remedy}") from error
 
 
 def _announce(what: str, name: str) -> None:

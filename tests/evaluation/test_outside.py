@@ -88,3 +88,19 @@ def test_two_files_about_photos_need_no_model(tmp_path, cli, monkeypatch):
     page = (tmp_path / "gallery.html").read_text()
     assert (result.status, page.count("a dog"), "<b>cat" in page) == (0, 2, False)
     assert cli("judge", "a.json", "b.json", "--photos", "photos", "--out", "j").status == 0
+
+
+def test_each_command_takes_the_field_that_it_asks_for(folder, scenes, dataset, cli):
+    rows = [f"{own.id},{own.references[0]},a red thing" for own in dataset.images if own.split == "test"]
+    (folder / "two.csv").write_text("\n".join(["image,caption,model_output", *rows]))
+    for command in (
+        ["report", "two.csv", "--references", scenes, "--out", "r"],
+        ["gallery", "--run", "two.csv", "--data", scenes, "--split", "test"],
+        ["judge", "two.csv", "two.csv", "--data", scenes, "--out", "j"],
+    ):
+        assert "--caption-field" in cli(*command).err
+        assert cli(*command, "--caption-field", "model_output").status == 0
+    for key, status in (("table", 2), ("caption_field", 0)):
+        (folder / "s.yaml").write_text(f"rows: [{{name: X, results: two.csv, {key}: model_output}}]")
+        result = cli("study", "s.yaml", "--data", scenes, "--run", "run")
+        assert (result.status, "`caption_field`" in result.err) == (status, status == 2)

@@ -156,7 +156,14 @@ def test_a_cameras_heif_is_in_a_servers_thumbnail_is_out_and_a_raw_file_is_count
 
 @pytest.mark.parametrize(
     ("name", "mode"),
-    [("a.jpg", "RGB"), ("a.png", "RGBA"), ("a.png", "P"), ("a.png", "I;16"), ("a.tif", "RGB")],
+    [
+        ("a.jpg", "RGB"),
+        ("a.png", "RGBA"),
+        ("a.png", "P"),
+        ("a.png", "I;16"),
+        ("a.tif", "RGB"),
+        ("a.tif", "I;16B"),
+    ],
 )
 @pytest.mark.parametrize("orientation", [1, 3, 6])
 def test_a_large_photo_is_read_smaller_upright_and_with_its_size(
@@ -164,9 +171,14 @@ def test_a_large_photo_is_read_smaller_upright_and_with_its_size(
 ):
     monkeypatch.setattr("captionplan.ingest.photos.LARGE", 100 * 100)
     (exif := Image.Exif())[274] = orientation
-    picture(size=(480, 320)).convert("L" if mode == "I;16" else mode).convert(mode).save(
-        tmp_path / name, exif=exif
-    )
+    _in_mode(picture(size=(480, 320)), mode).save(tmp_path / name, exif=exif)
     small, whole = read_photo(tmp_path / name), read_photo(tmp_path / name, whole=True)
     assert (small.size, full_size(small)) == ((whole.width // 4, whole.height // 4), whole.size)
     assert np.abs(np.asarray(small, float) - np.asarray(whole.reduce(4))).mean() < 3
+
+
+def _in_mode(photo, mode):
+    if not mode.startswith("I;16"):
+        return photo.convert(mode)
+    grey = np.asarray(photo.convert("L"), np.uint16) * 251
+    return Image.frombytes(mode, photo.size, grey.astype(">u2" if mode == "I;16B" else "<u2").tobytes())

@@ -8,8 +8,8 @@ import threading
 import pytest
 import torch
 from lightning.pytorch.utilities import move_data_to_device
+from torch.distributed.utils import _to_kwargs
 
-from captionplan.data.batch import Captions, PackedCaptions
 from captionplan.data.batching import Batches
 from captionplan.data.datamodule import CaptionDataModule
 from captionplan.errors import InputError
@@ -20,6 +20,7 @@ from captionplan.runs.recipe import load_recipe
 from captionplan.runtime import hardware
 from captionplan.runtime.devices import Devices
 from captionplan.runtime.ranks import Ranks
+from captionplan.stages.captioner import CaptionerStage
 from captionplan.stages.stage import Stage, Task
 from captionplan.training import save_progress
 from captionplan.training.ddp import ddp_for, warn_of_small_shares
@@ -53,11 +54,19 @@ def test_the_path_that_does_not_wait_gives_the_same_gradient(dataset, as_on_a_gp
     torch.testing.assert_close(gradient(), usual, rtol=1e-3, atol=1e-5)
 
 
-def test_the_loaders_packing_survives_a_worker_and_a_move_and_not_a_change(dataset):
-    batch = Batches(dataset, None, 20)[[0, 1]]
-    moved = move_data_to_device(pickle.loads(pickle.dumps(batch)), torch.device("meta")).captions
-    assert (type(moved), moved.targets().shape) == (PackedCaptions, Captions(*batch.captions).targets().shape)
-    assert type(batch.captions._replace(words=batch.captions.words[:, :2])) is Captions
+@pytest.mark.parametrize("name", ["transformer", "updown", "hsplan"])
+def test_a_step_counts_no_words_after_the_loader_and_ddp_have_handled_its_batch(dataset, as_on_a_gpu, name):
+    """A tensor on the meta device has no values, so reading one fails."""
+    as_on_a_gpu()
+    recipe, meta = load_recipe(f"{name}-tiny"), torch.device("meta")
+    network = build_network(recipe, KIND, len(dataset.vocabulary), None)
+    stage = CaptionerStage(network, recipe.captioner, Task(dataset, 20, recipe.decoding)).to(meta)
+    batch = next(iter(CaptionDataModule(Batches(dataset, None, 20)).train_dataloader()))
+    batch = move_data_to_device(pickle.loads(pickle.dumps(batch)), meta)
+    ((batch,),), _ = _to_kwargs((batch,), {}, meta, False)
+    stage.loss(batch.with_packing()).backward()
+    with pytest.raises((RuntimeError, NotImplementedError)):
+        stage.loss(batch)
 
 
 @pytest.mark.parametrize("looks", [False, True])

@@ -22,6 +22,8 @@ class StandIn(BaseHTTPRequestHandler):
             self.server.history.setdefault(self.path.split("/")[-2], []).extend(map(json.loads, rows))
             return self.answer({"exitcode": None, "limits": {}})
         query, given = request["query"], request.get("variables") or {}
+        if "createRunFiles" in query:
+            return self.answer({"data": {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}})
         if "upsertBucket" not in query:
             return self.answer(
                 {"data": {"viewer": {"id": "1", "entity": "team"}} if "viewer" in query else {}}

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from captionplan.cli import show
-from captionplan.cli.options import AsJson, Best, Changes, OutFolder, Overwrite, Split, Unconstrained
+from captionplan.cli.options import (
+    AsJson,
+    Best,
+    CaptionField,
+    Changes,
+    ImageField,
+    OutFolder,
+    Overwrite,
+    Split,
+    Unconstrained,
+)
 from captionplan.errors import InputError
 from captionplan.runtime.imports import without_collection
 
@@ -121,15 +131,25 @@ def gallery(
     plan: Plan = None,
     phrase: Phrases = None,
     limit: Annotated[int, Option(min=1, max=10_000, metavar="N", help="The most images to draw.")] = 1000,
+    image_field: ImageField = None,
+    caption_field: CaptionField = None,
 ) -> None:
     """Draw captions with their plans or trees, on one HTML page."""
     from captionplan.evaluation.gallery import gallery
+    from captionplan.ingest.captions.columns import Fields
     from captionplan.methods.catalogue import shipped_model
     from captionplan.methods.request import Request
 
     request = Request.typed(_plan(plan, photos), phrase or [])
     subjects = _subjects(photos, data, image, split, folder)
-    gallery(run or [shipped_model(request, subjects.kind)], subjects, out, limit, request)
+    gallery(
+        run or [shipped_model(request, subjects.kind)],
+        subjects,
+        out,
+        limit,
+        request,
+        Fields(image_field, caption_field),
+    )
     print(out)
 
 
@@ -142,13 +162,17 @@ def judge(
     count: Annotated[int, Option(min=1, max=1000, metavar="N", help="How many random images.")] = 100,
     seed: Annotated[int, Option(min=0, help="For the images, their order and their sides.")] = 0,
     overwrite: Overwrite = False,
+    image_field: ImageField = None,
+    caption_field: CaptionField = None,
 ) -> None:
     """Make a blind page on which people compare two runs' captions."""
     if not (data or folder):
         raise InputError("Give --photos, or --data, or both.")
     from captionplan.evaluation.judge import judge
+    from captionplan.ingest.captions.columns import Fields
 
-    print(judge(runs, _subjects(None, data, None, split, folder), out, count, seed, overwrite))
+    subjects = _subjects(None, data, None, split, folder)
+    print(judge(runs, subjects, out, count, seed, overwrite, Fields(image_field, caption_field)))
 
 
 def tally(

@@ -8,10 +8,12 @@ from typer import Argument, Exit, Option
 
 from captionplan.cli import show
 from captionplan.cli.options import (
+    CaptionField,
     Cpus,
     Data,
     Discard,
     Gpus,
+    ImageField,
     Metrics,
     Objects,
     OutFolder,
@@ -102,13 +104,20 @@ def report(
     metrics: Metrics = None,
     objects: Objects = None,
     photos: ScoredPhotos = None,
+    image_field: ImageField = None,
+    caption_field: CaptionField = None,
 ) -> None:
     """Turn records into one HTML page, and each table into Markdown, LaTeX and CSV."""
     from captionplan.evaluation.outside import records_and_results
+    from captionplan.ingest.captions.columns import Fields
     from captionplan.metrics.sources import Sources
     from captionplan.reports.report import report
 
     read = partial(
-        records_and_results, references=references, metrics=metrics, sources=Sources(objects, photos)
+        records_and_results,
+        references=references,
+        metrics=metrics,
+        sources=Sources(objects, photos),
+        fields=Fields(image_field, caption_field),
     )
     print(report(records, out, reference, project if wandb or online else None, online, read))

@@ -5,6 +5,7 @@ Shapes: B images, N regions (padded), S captions in the batch, T words (padded),
 
 from collections import namedtuple
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -117,54 +118,50 @@ class Captions(NamedTuple):
         return Captions(words, self.image)
 
 
-class PackedCaptions(Captions):
-    """Captions that were packed on the CPU, so that no step has to wait for a GPU to count their words."""
+@dataclass(frozen=True)
+class Packed:
+    """What is worked out about some captions on the CPU. It is no tuple, so no library takes it apart."""
 
-    _packing: Packing
-    _lengths: Tensor
-
-    def __new__(cls, words: Tensor, image: Tensor) -> Captions:  # type: ignore[misc]
-        """A copy that is made field by field, as libraries make one, is plain `Captions`."""
-        return Captions(words, image)
+    packing: Packing
+    lengths: Tensor  # which stay on the CPU
 
     @classmethod
-    def of(cls, captions: Captions, images: int) -> "PackedCaptions":
-        return _packed(*captions, captions.packing(images), captions.lengths())
+    def of(cls, captions: Captions, images: int) -> Self:
+        return cls(captions.packing(images), captions.lengths())
 
-    def packing(self, images: int) -> Packing:
-        return self._packing
-
-    def lengths(self) -> Tensor:
-        return self._lengths
-
-    def targets(self) -> Tensor:
-        return self.words[self._packing.sequence, self._packing.position]
-
-    def _replace(self, **changes: Tensor) -> Captions:  # type: ignore[override]
-        return Captions(*self)._replace(**changes)
-
-    def reworded(self, words: Tensor) -> "PackedCaptions":
-        return _packed(words, self.image, self._packing, self._lengths)
-
-    def to(self, *args: Any, **kwargs: Any) -> "PackedCaptions":
+    def to(self, *args: Any, **kwargs: Any) -> Self:
         """Lightning moves a batch through this."""
         return self._each(lambda tensor: tensor.to(*args, **kwargs))
 
-    def pin_memory(self) -> "PackedCaptions":
+    def pin_memory(self) -> Self:
         return self._each(Tensor.pin_memory)
 
-    def _each(self, change: Callable[[Tensor], Tensor]) -> "PackedCaptions":
-        words, image, packing = apply_to_collection((*self, self._packing), Tensor, change)
-        return _packed(words, image, packing, self._lengths)
+    def _each(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, packing=apply_to_collection(self.packing, Tensor, change))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _packed, (*self, self._packing, self._lengths)
+    def attached_to(self, captions: Captions) -> Captions:
+        attached = _PackedCaptions(*captions)
+        attached.packed = self
+        return attached
 
 
-def _packed(words: Tensor, image: Tensor, packing: Packing, lengths: Tensor) -> PackedCaptions:
-    captions = tuple.__new__(PackedCaptions, (words, image))
-    captions._packing, captions._lengths = packing, lengths
-    return captions
+class _PackedCaptions(Captions):
+    """Captions that answer without waiting for a GPU. A copy loses `packed`, and works things out again."""
+
+    packed: Packed | None = None
+
+    def packing(self, images: int) -> Packing:
+        return self.packed.packing if self.packed else super().packing(images)
+
+    def lengths(self) -> Tensor:
+        return self.packed.lengths if self.packed else super().lengths()
+
+    def targets(self) -> Tensor:
+        return self.words[self.packed.packing[:2]] if self.packed else super().targets()
+
+    def reworded(self, words: Tensor) -> Captions:
+        plain = super().reworded(words)
+        return self.packed.attached_to(plain) if self.packed else plain
 
 
 class Trees(NamedTuple):
@@ -199,6 +196,15 @@ class Batch(NamedTuple):
     plans: Plans  # their oracle plans
     share: Share
     trees: Trees | None = None  # for CompCap
+    packed: Packed | None = None  # of `captions`
+
+    def with_packing(self) -> "Batch":
+        """For a step, once the batch is on its device."""
+        return (
+            self._replace(captions=self.packed.attached_to(self.captions), packed=None)
+            if self.packed
+            else self
+        )
 
     def owns(self, image: Tensor) -> Tensor:
         return (image >= 0) & (image < len(self.images))

@@ -123,6 +123,10 @@ class FeatureFile:
         except PermissionError as error:
             raise InputError(f"You have no permission to read {path}.") from error
         except OSError as error:
+            if path.suffix.lower() not in (".h5", ".hdf5") and not h5py.is_hdf5(path):
+                raise InputError(
+                    f"{path} is not a features.h5. `captionplan import` makes one from it."
+                ) from error
             raise InputError(
                 f"{path} is not a whole HDF5 file. Copy it again, or make it with `extract` or `import`."
             ) from error

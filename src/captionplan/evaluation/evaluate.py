@@ -52,6 +52,8 @@ def evaluate(
     check_split(split)
     if out is not None:
         check_results_out(out)
+        if request.plans_file and request.plans_file.resolve() == out.resolve():
+            raise InputError(f"--out would replace the plans in {out}. Choose another --out.")
     dataset, models = Dataset.load(data), [load_model(run, stage, changes) for run in runs]
     first, images = models[0], dataset.split(split)
     method = first.method
@@ -97,7 +99,7 @@ def evaluate(
     captions = list(map(_entry, results))
     plain = [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions]
     if out is not None:
-        has_plans = any(own[0].plan for own in results)
+        has_plans = "plan" in method.options or any(own[0].plan for own in results)
         steps = [{"plan": own[0].as_json()["plan"]} if has_plans else {} for own in results]
         write_json(out, [entry | own for entry, own in zip(plain, steps, strict=True)])
         if oracle:

@@ -11,6 +11,7 @@ from captionplan.inference.backdrop import backdrop
 from captionplan.inference.predictor import Prediction, Predictor
 from captionplan.inference.subjects import Photos, Stored, Subjects
 from captionplan.inference.systems import System, open_systems, predict_with_each
+from captionplan.ingest.captions.columns import NO_FIELDS, Fields
 from captionplan.methods.request import USUAL, Request
 from captionplan.metrics.scoring import cider_of_each
 from captionplan.progress import track
@@ -19,13 +20,18 @@ from captionplan.runtime.outputs import check_gallery_out
 
 
 def gallery(
-    runs: Sequence[Path], subjects: Subjects, out: Path, limit: int, request: Request = USUAL
+    runs: Sequence[Path],
+    subjects: Subjects,
+    out: Path,
+    limit: int,
+    request: Request = USUAL,
+    fields: Fields = NO_FIELDS,
 ) -> None:
     """Where there are references, the first run's `limit` worst images come worst first."""
     if len(runs) > 2:
         raise InputError(f"A gallery shows one run, or two side by side, not {len(runs)}.")
     check_gallery_out(out)
-    predictors, subjects = open_systems(runs, subjects)
+    predictors, subjects = open_systems(runs, subjects, fields)
     requests = _dealt(request, predictors)
     tried = subjects.first(limit) if isinstance(subjects, Photos) else subjects
     made = predict_with_each(predictors, tried, requests)

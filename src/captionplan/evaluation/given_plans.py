@@ -1,12 +1,16 @@
 """`evaluate --plans FILE`: each image's plan from a file, fitted to the model."""
 
+import ast
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from captionplan.data.dataset import Dataset
 from captionplan.data.ids import match
+from captionplan.data.plans import NO_REGION
 from captionplan.data.storage import fingerprint
 from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError, some
@@ -57,16 +61,18 @@ def fitted(model: TrainedModel, dataset: Dataset, plans: GivenPlans) -> dict[int
         for image, plan in plans.items()
     }
     steps = sum(map(len, plans.values()))
+    if steps and not any(given.values()):
+        first = next(step for plan in plans.values() for step in plan)
+        raise InputError(
+            f"No step of the plans, such as '{first}', names one region. Put commas between steps."
+        )
     if lost := steps - sum(map(len, given.values())):
         say(f"{lost} of the {steps} steps name nothing that their image has a region for, and are left out.")
     return given
 
 
 def _steps(plan: Any) -> list[PlanStep]:
-    if isinstance(plan, str):
-        plan = [
-            part for part in re.split(r"[,;>|\t\n]|->|(?<=\d) +(?=#?\d)", plan.strip("[] ")) if part.strip()
-        ]
+    plan = _from_text(plan) if isinstance(plan, str) else plan
     listed = [] if plan is None else plan if isinstance(plan, list) else [plan]
     if len(listed) > MOST_STEPS:
         raise InputError(f"A plan has at most {MOST_STEPS:,} steps.")
@@ -77,7 +83,26 @@ def _steps(plan: Any) -> list[PlanStep]:
     return steps
 
 
+def _from_text(text: str) -> list[Any]:
+    """A cell may hold a list as Python, pandas or NumPy prints one."""
+    text = re.sub(r"np\.\w+\(([^()]*)\)", r"\1", text).strip()
+    if not text.startswith(("[", "(")):
+        parts = re.split(r"[,;>|\t\n→]|->|(?<=\d) +(?=#?\d)", "" if text.lower() == "nan" else text)
+        return [part for part in parts if part.strip()]
+    with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+        is_json = '"' in text and "'" not in text
+        found = (
+            json.loads(text) if is_json else ast.literal_eval(re.sub(r"(?<=['\d])\s+(?=['\d-])", ",", text))
+        )
+        return list(found) if isinstance(found, list | tuple) else [found]
+    return _from_text(text.strip("[]()"))
+
+
 def _step(part: Any) -> list[PlanStep]:
+    if part in (NO_REGION, str(NO_REGION), None, ""):  # padding
+        return []
+    if isinstance(part, float) and part.is_integer():
+        return _step(int(part))
     if isinstance(part, str):
         return read_plan(part.strip(" '\""))
     label, region = (part.get("label") or "", part.get("region")) if isinstance(part, dict) else ("", part)

@@ -9,6 +9,7 @@ from captionplan.data.tokenizer import tokenize
 from captionplan.inference.backdrop import backdrop
 from captionplan.inference.subjects import Subjects
 from captionplan.inference.systems import Results, open_systems, predict_with_each
+from captionplan.ingest.captions.columns import NO_FIELDS, Fields
 from captionplan.methods.request import USUAL
 from captionplan.progress import say
 from captionplan.reports.judging import ANSWERS, CRITERIA, KEY, KEY_FILE, Key, Pair
@@ -19,10 +20,16 @@ PAGE_FILE = "judge.html"
 
 
 def judge(
-    runs: tuple[Path, Path], subjects: Subjects, out: Path, count: int, seed: int, overwrite: bool
+    runs: tuple[Path, Path],
+    subjects: Subjects,
+    out: Path,
+    count: int,
+    seed: int,
+    overwrite: bool,
+    fields: Fields = NO_FIELDS,
 ) -> Path:
     check_free(out, [PAGE_FILE, KEY_FILE], overwrite)
-    predictors, subjects = open_systems(runs, subjects)
+    predictors, subjects = open_systems(runs, subjects, fields)
     made = predict_with_each(predictors, subjects.sample(count, seed), [USUAL] * 2)
     chance = random.Random(f"sides {seed}")
     swaps = chance.sample([False, True] * -(-len(made) // 2), len(made))  # as near to half as it goes

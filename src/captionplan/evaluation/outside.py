@@ -9,6 +9,7 @@ from captionplan.data.record import Record
 from captionplan.data.storage import fingerprint
 from captionplan.errors import InputError, some
 from captionplan.evaluation.results_files import References
+from captionplan.ingest.captions.columns import Fields
 from captionplan.ingest.captions.gather import namings
 from captionplan.metrics.catalogue import choose_metrics
 from captionplan.metrics.overlap import Cider
@@ -20,9 +21,10 @@ from captionplan.reports.gather import gather, is_record
 STAGE = "results"  # in place of a model's
 
 
-def whole_split(path: Path, truth: References, split: str) -> dict[int, str]:
+def whole_split(path: Path, truth: References, split: str, fields: Fields) -> dict[int, str]:
     """The file's captions for every image of a split, in the dataset's order."""
-    captions = truth.captions_in(path)
+    captions = truth.captions_in(path, fields)
+    fields.check_found()
     wanted = [at for at, image in enumerate(truth.known) if image.split == split]
     if missing := [truth.known[at].id for at in wanted if at not in captions]:
         raise InputError(f"{path} has no caption for {len(missing)} of the {split} images: {some(missing)}.")
@@ -71,7 +73,7 @@ def results_record(
 
 
 def records_and_results(
-    paths: Sequence[Path], references: Path | None, metrics: str | None, sources: Sources
+    paths: Sequence[Path], references: Path | None, metrics: str | None, sources: Sources, fields: Fields
 ) -> list[Record]:
     """What `report` is given. A results file joins each table that is of the same images and references."""
     files = [path for path in paths if path.is_file() and not is_record(path)]
@@ -85,15 +87,16 @@ def records_and_results(
                 "--metrics, --objects and --photos are for results files. Records keep their scores."
             )
         return gather(paths)
+    records = gather([path for path in paths if path not in files])
     if not files:
         raise InputError(
             "--references is for results files, and none is named. A folder gives only its records."
         )
-    records, truth = gather([path for path in paths if path not in files]), References.read(references)
+    truth = References.read(references, fields)
     hosts = _hosts(records, truth)
     stems = [path.stem.removesuffix(".results") for path in files]
     for number, (path, stem) in enumerate(zip(files, stems, strict=True), 1):
-        name, captions = stem if stems.count(stem) == 1 else str(path), truth.captions_in(path)
+        name, captions = stem if stems.count(stem) == 1 else str(path), truth.captions_in(path, fields)
         joined = [(host, order) for host, order in hosts if captions.keys() >= set(order)]
         for host, order in joined:
             own = {at: captions[at] for at in order}
@@ -110,6 +113,7 @@ def records_and_results(
             split = truth.coverage(order).split or "unstated"
             own = {at: captions[at] for at in order}
             records.append(results_record(name, own, truth, dataset, split, metrics, sources))
+    fields.check_found()
     return records
 
 

@@ -1,5 +1,6 @@
 """Any system's captions from a file, joined to their references."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,6 +16,7 @@ from captionplan.metrics.sources import images_of
 from captionplan.progress import say
 
 SAMPLE, MOSTLY = 100, 0.9  # so many results are compared with their references, and this share is too many
+_MARKER = re.compile(r"(?i)</?(?:s|start|end|bos|eos|sos|pad)>|\[(?:cls|sep|pad)\]|\b(?:start|end)seq\b")
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,16 @@ class References:
         for row, at in zip(rows, found, strict=True):
             assert at is not None
             if at in captions:
-                raise InputError(f"{results} has more than one caption for the id {row.image}. Keep one.")
+                raise InputError(
+                    f"{results} has more than one caption for the id {row.image}. Keep one, as text."
+                )
             captions[at] = row.caption
         if flawed := [row.image for row in rows if row.flaw and not row.caption]:
             say(f"{results}: {len(flawed)} error cells are scored as empty captions, of {some(flawed)}.")
+        if empty := [row.image for row in rows if not (row.flaw or row.caption)]:
+            say(f"Warning: {len(empty)} of the {len(rows)} captions in {results} are empty: {some(empty)}.")
+        if marker := next(filter(None, (_MARKER.search(row.caption) for row in rows[:SAMPLE])), None):
+            say(f"Warning: {results} has tokens such as {marker[0]}, which count as words. Take them out.")
         captions = self._scorable(results, captions)
         self._check_not_references(results, captions, next((row.doubt for row in rows if row.doubt), None))
         return captions

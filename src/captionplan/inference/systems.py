@@ -1,5 +1,6 @@
 """What `gallery` and `judge` set side by side: runs, and other systems' results files."""
 
+import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,13 +11,15 @@ from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.errors import InputError
 from captionplan.inference.predictor import Prediction, Predictor
 from captionplan.inference.subjects import Photos, Subjects
+from captionplan.ingest.captions.columns import Fields
 from captionplan.ingest.captions.recognise import read_rows
+from captionplan.ingest.workbooks import is_workbook
 from captionplan.methods.captions import Caption, Picture
 from captionplan.methods.request import USUAL, Request
 from captionplan.progress import say
 from captionplan.reports.cards import Panel
 
-SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".xlsx")  # of a results file
+MODEL_SUFFIXES = (".ckpt", ".safetensors", ".pt", ".pth")
 NO_FEATURES = FeatureKind({"name": "nothing"}, 0, 0, [], [])
 
 
@@ -25,9 +28,9 @@ class Results:
 
     options: frozenset[str] = frozenset()
 
-    def __init__(self, path: Path, subjects: Subjects) -> None:
+    def __init__(self, path: Path, subjects: Subjects, fields: Fields) -> None:
         self.name, self.kind = str(path), subjects.kind or NO_FEATURES
-        if not (rows := list(read_rows(path, results=True))):
+        if not (rows := list(read_rows(path, True, fields))):
             raise InputError(f'{path} has no captions. Write [{{"image_id": 1, "caption": "a dog"}}, ...].')
         ids, self.captions = subjects.ids, dict[str | int, str]()
         for row, at in zip(rows, match([[str(row.image) for row in rows]], subjects.namings), strict=True):
@@ -55,12 +58,13 @@ class Results:
 System = Predictor | Results
 
 
-def open_systems(paths: Sequence[Path], subjects: Subjects) -> tuple[list[System], Subjects]:
+def open_systems(paths: Sequence[Path], subjects: Subjects, fields: Fields) -> tuple[list[System], Subjects]:
     """With the images that every results file has a caption for."""
     systems = [
-        Results(path, subjects) if path.suffix.lower() in SUFFIXES and path.is_file() else Predictor(path)
+        Results(path, subjects, fields) if path.is_file() and not _is_model(path) else Predictor(path)
         for path in paths
     ]
+    fields.check_found()
     for results in (system for system in systems if isinstance(system, Results)):
         before, subjects = len(subjects), subjects.only(results.captions)
         if not len(subjects):
@@ -68,6 +72,11 @@ def open_systems(paths: Sequence[Path], subjects: Subjects) -> tuple[list[System
         if len(subjects) < before:
             say(f"{results.name} has no caption for {before - len(subjects)} images, which are left out.")
     return systems, subjects
+
+
+def _is_model(file: Path) -> bool:
+    """A checkpoint under any other name is a zip file, as a workbook is."""
+    return file.suffix.lower() in MODEL_SUFFIXES or (zipfile.is_zipfile(file) and not is_workbook(file))
 
 
 def predict_with_each(

@@ -12,6 +12,18 @@ _FAILED = {
     rb"\s*\Z": "empty",
 }
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+_BINARY = {
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"PAR1": "a Parquet table",
+    rb"ARROW1|\xff\xff\xff\xff": "an Arrow table",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"\x89HDF": "an HDF5 file",
+    rb"(?s)PK\x03\x04.{26}[^/]*/(?:data\.pkl|\.format_version)": "a PyTorch file",
+    rb"(?s)PK\x03\x04.{26}[\w ]*\.npy": "a file of NumPy arrays",
+    rb"\xff\xd8\xff|\x89PNG": "a photo",
+    rb"%PDF": "a PDF",
+    rb"SQLite format": "a database",
+}
 _ARCHIVE = rb"(?s)PK\x03\x04|\x1f\x8b|.{257}ustar"
 
 
@@ -22,6 +34,14 @@ def failed_download(path: Path) -> str | None:
     return None
 
 
+def check_not_binary(path: Path) -> None:
+    for pattern, what in _BINARY.items():
+        if re.match(pattern, _head(path)):
+            raise InputError(
+                f"{path} is {what}, which is not read here. docs/inputs.md lists the forms to save it in."
+            )
+
+
 def check_download(path: Path) -> None:
     if fault := failed_download(path):
         raise InputError(f"{path} {fault}. Download it again.")
@@ -30,6 +50,7 @@ def check_download(path: Path) -> None:
     if re.match(_ARCHIVE, _head(path)) and not is_workbook(path):
         if path.suffix.lower() in (".xlsx", ".xlsm"):
             raise InputError(f"{path} is not a whole Excel workbook. Save it again.")
+        check_not_binary(path)
         raise InputError(f"{path} is an archive. Unpack it, and give that.")
 
 

@@ -114,7 +114,7 @@ def read_photo(path: Photo, whole: bool = False) -> Image.Image:
 
 def _decoded(path: Path, whole: bool) -> Image.Image:
     with Image.open(path) as stored:
-        is_deep_colour = stored.mode == "RGB" and any(";16" in str(tile[3]) for tile in stored.tile)
+        is_deep_colour = stored.mode in ("RGB", "RGBA") and any(";16" in str(tile[3]) for tile in stored.tile)
         try:
             photo = _fitted(stored, whole)
         except OSError:
@@ -122,8 +122,9 @@ def _decoded(path: Path, whole: bool) -> Image.Image:
                 raise
             return ended
     # Pillow keeps the top 8 of 16 bits, of which 12-bit data fills 4.
-    if is_deep_colour and (white := _white(np.asarray(photo).max(), (2, 4, 6, 8))) < 255:
-        return photo.point(lambda value: value * 255 // white)
+    if is_deep_colour and (white := _white(np.asarray(photo)[..., :3].max(), (2, 4, 6, 8))) < 255:
+        brighter = [min(255, value * 255 // white) for value in range(256)]
+        return photo.point(brighter * len(photo.getbands()))
     return photo
 
 
@@ -155,11 +156,16 @@ def _fitted(stored: Image.Image, whole: bool) -> Image.Image:
 
 def _averaged(stored: Image.Image, size: tuple[int, int]) -> Image.Image:
     """A strip at a time, since Pillow first copies what has a palette or transparency."""
-    mode = "RGBA" if stored.has_transparency_data else {"P": "RGB", "1": "L"}.get(stored.mode, stored.mode)
+    mode = (
+        "RGBA"
+        if stored.has_transparency_data
+        else {"P": "RGB", "1": "L", "I;16B": "I;16"}.get(stored.mode, stored.mode)
+    )
     small, factor = Image.new(mode, size), stored.height // size[1]
     for top in range(0, size[1], STRIP):
         rows = min(STRIP, size[1] - top)
-        strip = stored.crop((0, top * factor, stored.width, (top + rows) * factor)).convert(mode)
+        strip = stored.crop((0, top * factor, stored.width, (top + rows) * factor))
+        strip = Image.fromarray(np.asarray(strip, np.uint16)) if mode == "I;16" else strip.convert(mode)
         small.paste(strip.resize((size[0], rows), Image.Resampling.BOX), (0, top))
     return small
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from captionplan.errors import InputError
-from captionplan.ingest.captions.json_files import parse_json
+from captionplan.ingest.captions.json_files import as_records, parse_json
 from captionplan.ingest.captions.recognise import MAX_BYTES, is_json
 from captionplan.ingest.captions.row import row
 from captionplan.ingest.captions.table import cells_at, top_readings
@@ -14,6 +14,7 @@ from captionplan.ingest.text import lines_of, trimmed, whole_text
 
 IMAGE_NAMES = ("image_id", "image", "file_name", "filename", "image_name", "photo", "id")  # the first found
 PLAN_NAMES = ("plan", "plans")
+WRAPPERS = ("plans", "results", "predictions", "data")
 FORM = 'Write [{"image_id": 1, "plan": ["dog", "grass"]}, ...], or a table headed image_id,plan.'
 
 
@@ -39,7 +40,10 @@ def _row(place: str, entry: Any) -> PlanRow:
     image, plan = (next((name for name in own if name in named), None) for own in (IMAGE_NAMES, PLAN_NAMES))
     if image is None or plan is None:
         raise InputError(f"{place} has no {'image_id' if image is None else 'plan'}. {FORM}")
-    return PlanRow(place, row(place, named[image], "").image, named[plan])
+    more = [
+        own for name, own in named.items() if re.fullmatch(r"plan[._]?\d+", name) and own
+    ]  # a step a column
+    return PlanRow(place, row(place, named[image], "").image, [named[plan], *more] if more else named[plan])
 
 
 def _plain(name: str) -> str:
@@ -51,6 +55,8 @@ def _json(path: Path, text: str) -> Iterator[tuple[str, Any]]:
         lines = ((f"{path}, line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
         return ((place, parse_json(place, line)) for place, line in lines)
     content = parse_json(str(path), text)
+    if isinstance(content, dict):
+        content = as_records(content) or next((content[key] for key in WRAPPERS if key in content), content)
     if isinstance(content, dict) and "plan" not in content:
         return ((f"{path}, key {key}", {"image_id": key, "plan": own}) for key, own in content.items())
     listed = content if isinstance(content, list) else [content]
@@ -67,6 +73,7 @@ def _table(path: Path, text: str) -> Iterator[tuple[str, Any]]:
         raise InputError(f"{path} has no header with an image and a plan. {FORM}")
     while not names[-1]:
         names.pop()
+    names = [f"{name}.{i}" if name in names[:i] else name for i, name in enumerate(names)]
     at += 1
     while at < len(lines):
         (number, line), (cells, used) = lines[at], cells_at(lines, at, separator)

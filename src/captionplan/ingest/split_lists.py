@@ -20,6 +20,10 @@ from captionplan.progress import say
 
 Listed = list[tuple[str, str | None]]  # each name, and the split that the file gives it
 
+_FLAGS = dict.fromkeys(["true", "yes", "y", "x", "1", "1.0"], True) | dict.fromkeys(
+    ["false", "no", "n", "0", "0.0", ""], False
+)
+
 
 def read_split_list(
     path: Path, split: str, is_known: Callable[[str], bool], fields: Fields = NO_FIELDS
@@ -43,6 +47,8 @@ def _listed(path: Path, is_known: Callable[[str], bool], fields: Fields) -> List
     if path.stat().st_size:
         check_download(path)
     text = whole_text(path)
+    if (names := _on_one_line(text)) is not None:
+        return [(name, None) for name in names]
     if is_json(text) or re.fullmatch(r"\s*\[[\d\s,]+\]\s*", text):
         found = _in_json(path, text, fields)
     else:
@@ -51,6 +57,17 @@ def _listed(path: Path, is_known: Callable[[str], bool], fields: Fields) -> List
         if found is None and not holds_captions(numbered):
             return [(name, None) for name in _one_a_line(path, numbered, is_known)]
     return [(str(row.image), row.split) for row in read_rows(path, fields=fields)] if found is None else found
+
+
+def _on_one_line(text: str) -> list[str] | None:
+    """Names as Python prints a list of them, or with only commas or spaces between them."""
+    if re.match(r"\s*[\[({]\s*'", text) and ":" not in text:
+        return re.findall(r"'([^']+)'", text)
+    names = list(filter(None, re.split(r"[,;\s]+", text)))
+    is_list = (
+        len(names) > 1 and "\n" not in text.strip() and all(is_file_name(n) or n.isdigit() for n in names)
+    )
+    return names if is_list and len(set(map(str.isdigit, names))) == 1 else None
 
 
 def _split(value: object) -> str | None:
@@ -117,6 +134,15 @@ def _in_table(path: Path, numbered: Lines, fields: Fields) -> Listed | None:
         for number, line in numbered[:at]:
             if trimmed(line):
                 note_title(path, number, line.strip())
+        flags = {
+            i: own
+            for i, name in enumerate(cells)
+            if (own := _split(re.sub(r"(?i)^(?:is|in)[_ ]?", "", name)))
+        }
+        if start > at and (
+            flags := {i: own for i, own in flags.items() if sample[i:] and sample[i].lower() in _FLAGS}
+        ):
+            return list(_flagged(path, numbered[start:], separator, image, flags))
         if (split := split_column(cells)) is None:
             split = next((i for i, cell in enumerate(sample) if _split(cell) and i != image), None)
         return list(_rows(path, numbered[start:], separator, image, split))
@@ -131,6 +157,23 @@ def _rows(
         if name := cells.get(image, "").strip():
             yield _entry(
                 f"{path}, line {number}", name, None if split is None else cells.get(split, "").strip()
+            )
+
+
+def _flagged(
+    path: Path, numbered: Lines, separator: str, image: int, flags: dict[int, str]
+) -> Iterator[tuple[str, str | None]]:
+    """Columns such as `is_val`, which say yes or no. One with no yes is in train, unless it says not."""
+    for number, line in numbered:
+        cells = dict(enumerate(next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
+        said = {split: cells.get(i, "").strip().lower() for i, split in flags.items()}
+        if odd := [value for value in said.values() if value not in _FLAGS]:
+            raise InputError(f"{path}, line {number}: {odd[0][:40]!r} is neither true nor false.")
+        if name := cells.get(image, "").strip():
+            otherwise = "no split" if "train" in said else "train"
+            yield (
+                _entry(f"{path}, line {number}", name)[0],
+                next((own for own in said if _FLAGS[said[own]]), otherwise),
             )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from bs4 import UnicodeDammit
 
 from captionplan.errors import InputError
+from captionplan.ingest.downloads import check_not_binary
 from captionplan.ingest.workbooks import is_workbook, workbook_text
 from captionplan.progress import say
 
@@ -44,6 +45,7 @@ def streamed_lines(path: Path, limit: int) -> Iterator[tuple[int, str]]:
         with path.open(encoding="utf-8-sig") as file:
             yield from _numbered(path, iter(lambda: file.readline(limit + 1), ""), limit)
     except UnicodeDecodeError as error:
+        check_not_binary(path)
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
@@ -71,6 +73,7 @@ def whole_text(path: Path) -> str:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes. Is it the right file?")
     if is_workbook(path):
         return workbook_text(path)
+    check_not_binary(path)
     if (data := path.read_bytes()) in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE):
         return ""
     decoded = UnicodeDammit(data, user_encodings=["utf-8", WESTERN])

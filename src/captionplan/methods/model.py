@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from captionplan import shipped
 from captionplan.annotate.lexicon import Lexicon, singular
-from captionplan.data.batch import Plans, Regions
+from captionplan.data.batch import Packed, Plans, Regions
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.image import ImageFeatures
 from captionplan.data.vocabulary import SPECIALS
@@ -97,7 +97,7 @@ class TrainedModel:
         return self.on_device(Regions.of(images, self.checkpoint.kind, self.checkpoint.scaling))
 
     def on_device(self, tensors: Any) -> Any:
-        return apply_to_collection(tensors, (torch.Tensor, Plans), lambda part: part.to(self.device))
+        return apply_to_collection(tensors, (Tensor, Plans, Packed), lambda part: part.to(self.device))
 
     def stepper(self, regions: Regions, plans: Plans | None) -> Stepper:
         network = cast(Captioner, self.network)

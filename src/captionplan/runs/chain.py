@@ -47,9 +47,11 @@ def chain(
         settings |= objects_read(stage.scored_by(recipe.section(name)), dataset, recipe.scoring.sources)
         settings = _as_stored(folder, settings, defaults)
         if (shared := recipe.shared(settings)) != settings and settings != folder.settings():
-            # The variables' values count, though they are not written down.
-            values = [text for text, written in recipe.references.items() if repr(written) in repr(shared)]
-            settings = _as_stored(folder, shared | {"environment": fingerprint(values)}, defaults)
+            # A changed value should show, though not so well that a secret could be guessed from it.
+            # A callback's token may change, as between a job and its requeue.
+            counted = repr(flatten(shared) | {f"{name}.callbacks": None})
+            values = [text for text, written in recipe.references.items() if repr(written) in counted]
+            settings = _as_stored(folder, shared | {"environment": fingerprint(values)[:3]}, defaults)
         specs.append(StageSpec(folder, settings))
         parent = specs[-1].reference
     return specs

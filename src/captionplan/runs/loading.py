@@ -34,7 +34,13 @@ def load_model(
         raise InputError(f"{path} is from the {checkpoint.stage} stage, not {stage}. Give its run folder.")
     recipe = stored_recipe(checkpoint.recipe, changes, only_to_caption)
     network = build_network(recipe, checkpoint.kind, len(checkpoint.vocabulary), checkpoint.inventory)
-    network.load_state_dict(checkpoint.weights)
+    try:
+        network.load_state_dict(checkpoint.weights)
+    except RuntimeError as error:
+        fault = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"{path} does not fit its network, whose code may have changed since. {fault}"
+        ) from error
     # The weights go on requiring gradients, since autocast keeps its bf16 copies only of those that do.
     return TrainedModel(path, checkpoint, method_of(recipe), network.eval())
 

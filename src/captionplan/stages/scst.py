@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any, Literal, cast
 
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 
-from captionplan.data.batch import Batch, Captions, PackedCaptions
+from captionplan.data.batch import Batch, Captions, Packed
 from captionplan.data.vocabulary import PAD
 from captionplan.decoding.sampling import sample
 from captionplan.decoding.stepper import word_log_probs
@@ -57,8 +58,10 @@ def sample_log_probs(
     They are packed where they are, and then moved to the model's `device`.
     """
     image = torch.arange(len(samples), device=samples.device).repeat_interleave(samples.shape[1])
-    captions = PackedCaptions.of(Captions(samples.flatten(0, 1), image), len(samples))
-    captions = captions.to(device or samples.device, non_blocking=True)
+    plain = Captions(samples.flatten(0, 1), image)
+    parts = (Packed.of(plain, len(samples)), plain)
+    packed, plain = move_data_to_device(parts, device or samples.device)
+    captions = packed.attached_to(plain)
     caption, position, *_ = captions.packing(len(samples))
     logits = model.word_logits(memory, captions)
     logits = logits if temperature == 1 else logits / temperature

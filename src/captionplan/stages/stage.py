@@ -121,7 +121,7 @@ class Stage(LightningModule, Generic[S]):
 
     def training_step(self, batch: Batch) -> Tensor:
         with computing_in(self.task.precision, self.device):
-            loss = self.loss(batch)
+            loss = self.loss(batch.with_packing() if isinstance(batch, Batch) else batch)
         self.log_mean("loss", loss, batch.share.images)
         return loss
 

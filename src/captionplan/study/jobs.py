@@ -10,6 +10,7 @@ from typing import Any
 from captionplan.data.record import TablePosition, at_point
 from captionplan.data.storage import slug
 from captionplan.errors import InputError
+from captionplan.ingest.captions.columns import NO_FIELDS, Fields
 from captionplan.methods.base import Method
 from captionplan.methods.catalogue import method_of
 from captionplan.methods.settings import Recipe
@@ -53,6 +54,7 @@ class Job:
     evaluation: Evaluation
     search: list[str]  # the row's own, since a stage that is reused carries another row's
     results: Path | None = None  # another system's captions, and then there are no `models`
+    fields: Fields = NO_FIELDS  # of that file
 
     @property
     def row(self) -> str:
@@ -128,7 +130,14 @@ class Expansion:
         placing = self._placing(row, point, number)
         if row.results:
             yield Job(
-                placing, False, [], None, Evaluation(data=row.data), [], self._beside(row.results, point)
+                placing,
+                False,
+                [],
+                None,
+                Evaluation(data=row.data),
+                [],
+                self._beside(row.results, point),
+                Fields(row.image_field, row.caption_field),
             )
             return
         study, training = self.study, self._training(row, point)

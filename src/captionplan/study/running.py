@@ -1,6 +1,7 @@
 """Running a study's jobs in turn, each to its record."""
 
 import hashlib
+import re
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -85,7 +86,12 @@ class Runner:
         if not self._has_data(job):
             raise InputError("It needs a second dataset. Give that with --other-data.")
         if job.results:
-            whole_split(job.results, References.read(self.datasets[job.data].folder), self.split)
+            try:
+                whole_split(
+                    job.results, References.read(self.datasets[job.data].folder), self.split, job.fields
+                )
+            except InputError as error:  # a row has keys where a command has flags
+                raise InputError(re.sub(r"--(image|caption)-field", r"`\1_field`", str(error))) from error
             return
         if job.ensemble and len(job.models) == 1:
             raise InputError("An ensemble needs two seeds or more.")
@@ -146,7 +152,7 @@ class Runner:
         metrics = ",".join([*self.wanted[job.data].metrics, *(metrics_of(earlier) if earlier else [])])
         if job.results:
             truth = References.read(dataset.folder)
-            captions, name = whole_split(job.results, truth, self.split), job.results.stem
+            captions, name = whole_split(job.results, truth, self.split, job.fields), job.results.stem
             return results_record(name, captions, truth, dataset.reference, self.split, metrics, self.sources)
         checkpoints = []
         for run in (self._run(job, training) for training in job.trainings):
@@ -176,7 +182,13 @@ class Runner:
 
     def _placing(self, job: Job) -> TablePosition:
         if job.results:
-            scored = [_digest(job.results), self.datasets[job.data].fingerprint, self.split]
+            scored = [
+                _digest(job.results),
+                job.fields.image,
+                job.fields.caption,
+                self.datasets[job.data].fingerprint,
+                self.split,
+            ]
             return replace(job.placing, key=fingerprint(scored))
         trainings = [job.models[0], job.lender] if job.lender else job.models[:1]
         models = [self._run(job, training.seeded(0)).specs[-1].reference for training in trainings]

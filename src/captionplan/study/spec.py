@@ -32,6 +32,7 @@ def _one_or_more(value: object) -> object:
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Seeds = Annotated[list[Seed], BeforeValidator(_listed), Field(min_length=1, max_length=MAX_SEEDS)]
 _FORMS = {"seeds": "[0, 1, 2]", "points": "[{x: 0.1}, {x: 0.5}]", "set": "{model.width: 256}"}
+_FIELDS = ("image_field", "caption_field")
 Which = Literal["main", "other"]  # --data or --other-data
 
 
@@ -74,6 +75,8 @@ class Row(_Section):
     of: str | None = None  # an earlier row, whose run this one shares
     recipe: str | None = None
     results: str | None = None  # another system's captions, in place of a run
+    image_field: str | None = None  # of that file
+    caption_field: str | None = None
     set: dict[str, Any] = {}
     data: Which = "main"
     through: str | None = None
@@ -131,12 +134,16 @@ def _faults(study: Study) -> Iterator[str]:
             yield f"{row.name} is `of` {row.of}, and no row above it has that name."
         if row.of is not None and (own := row.model_fields_set & {"recipe", "set", "data"}):
             yield f"{row.name} shares the run of {row.of}, so it cannot have its own `{min(own)}`."
-        if row.results and (own := row.model_fields_set - {"name", "table", "reference", "results", "data"}):
+        if row.results and (
+            own := row.model_fields_set - {"name", "table", "reference", "results", "data", *_FIELDS}
+        ):
             yield f"{row.name} is a results file, so it cannot have `{min(own)}`."
         if used := {row.of, row.evaluate.phrases_from} & {
             other.name for other in study.rows if other.results
         }:
             yield f"{row.name} needs a run, and {used.pop()} is a results file."
+        if not row.results and (own := row.model_fields_set.intersection(_FIELDS)):
+            yield f"{row.name} has no `results` file, so it cannot have `{min(own)}`."
         if row.of is None and not (row.recipe or study.recipe or row.results):
             yield f"{row.name} has no recipe. Give it one, or give the study one."
         if (

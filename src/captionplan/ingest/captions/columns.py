@@ -45,6 +45,7 @@ _MAYBE_WRITTEN = re.compile(
 _NEVER_WRITTEN = re.compile("(?:plan|prompt|question|instruction|reference|ref)s?")
 _SPLIT = ("(?:data|dataset)?split(?:name)?", "train(?:val)?test(?:split)?")
 _MAYBE_SPLIT = ("subset|partition|set|setname",)  # whose other values are ignored
+_JOINING = frozenset({"a", "an", "the", "in", "on", "of", "with", "and", "is", "are", "at", "."})
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 
@@ -146,7 +147,7 @@ def ask_for_fields(place: str, header: Sequence[str], fields: Fields) -> InputEr
         del wanted["--caption-field"]
     listed = some([repr(name[:40]) for name in header if name], MOST_LISTED) or "no fields"
     remedy = " and ".join(f"{what} with {option}" for option, what in wanted.items())
-    return InputError(f"{place} has {listed}. Name the field of {remedy}.")
+    return InputError(f"{place} has {listed}. Name the field of {remedy}, or give another file.")
 
 
 def _plain(name: str) -> str:
@@ -174,4 +175,12 @@ def _texts(value: Any) -> list[Any]:
         elif isinstance(value, str) and re.fullmatch(rf"\[\s*(?:(?:{_QUOTED})[,\s]*+)++\]", value):
             value = list(map(ast.literal_eval, re.findall(_QUOTED, value)))
     values = value if isinstance(value, list) else [value]
+    words = [each for each in values if isinstance(each, str) and len(each.split()) == 1]
+    if len(words) == len(values) > 1 and _JOINING.intersection(map(str.lower, words)):
+        return [" ".join(words)]  # one caption, as a list of its words
+    values = [" ".join(each) if _is_words(each) else each for each in values]
     return [each.get("raw", each.get("caption", each)) if isinstance(each, dict) else each for each in values]
+
+
+def _is_words(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(word, str) and len(word.split()) == 1 for word in value)

@@ -31,6 +31,11 @@ def read_json(path: Path, text: str, results: bool, fields: Fields = NO_FIELDS) 
     content = parse_json(str(path), text)
     if not isinstance(content, dict):
         return records(_entries(path, content))
+    if str(content.get("format")).startswith("captionplan-") and "captions" not in content:
+        remedy = "Give its folder." if "dataset" in content["format"] else "It has no captions."
+        raise InputError(f"{path} is a {content['format'].replace('-', ' ')} file. {remedy}")
+    if (table := as_records(content)) is not None:
+        return records(_entries(path, table))
     if "annotations" in content:
         return _coco(path, content, fields)
     if "images" in content:
@@ -45,6 +50,25 @@ def read_json(path: Path, text: str, results: bool, fields: Fields = NO_FIELDS) 
     if find_columns(tuple(content), results, fields):
         return records([(str(path), content)])
     return _by_image(path, text, content)
+
+
+def as_records(content: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """The rows of a data frame that was saved by column, or with its header apart. None for other JSON."""
+    if isinstance(content.get("columns"), list) and isinstance(rows := content.get("data"), list):
+        return [
+            dict(zip(map(str, content["columns"]), own, strict=False))
+            for own in rows
+            if isinstance(own, list)
+        ]
+    kinds = {(type(own), len(own)) if isinstance(own, list | dict) else None for own in content.values()}
+    if len(content) < 2 or len(kinds) > 1 or None in kinds or not (images := image_columns(tuple(content))):
+        return None
+    columns = [own if isinstance(own, dict) else dict(enumerate(own)) for own in content.values()]
+    if any(isinstance(name, list | dict) for name in columns[images[0]].values()):
+        return None
+    return [
+        {name: own.get(key) for name, own in zip(content, columns, strict=True)} for key in columns[images[0]]
+    ]
 
 
 def _by_image(path: Path, text: str, content: dict[str, Any]) -> Iterator[Row]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from captionplan.data.ids import is_file_name
 from captionplan.errors import InputError, some
 from captionplan.ingest.captions.row import Row, row
 from captionplan.ingest.photos import find_photos
@@ -33,6 +34,14 @@ def check_unshared(sidecars: Mapping[str, Path]) -> None:
 
 
 def read_sidecars(folder: Path) -> Iterator[Row]:
+    if (
+        folder.is_dir()
+        and not any(folder.rglob("*.[tT][xX][tT]"))
+        and not any(is_file_name(own.name) for own in folder.rglob("*"))
+    ):
+        raise InputError(
+            f"{folder} is a folder with no captions in it. Give a file, such as RUN/captions/*.json."
+        )
     photos = find_photos(folder)
     if not (sidecars := find_sidecars(photos)):
         raise InputError(f"No photo in {folder} has a .txt file of its name beside it. Give a caption file.")

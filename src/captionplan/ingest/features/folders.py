@@ -27,6 +27,9 @@ def array_names(folder: Path) -> list[str]:
 
 
 def read_folder(folder: Path, names: list[str], width_axis: str | None = None) -> Source:
+    if companions := {f"{name[:-4]}_info.npy" for name in names}.intersection(names):
+        say(f"{folder}: left out {len(companions)} files that end in _info.npy, which hold no features.")
+        names = [name for name in names if name not in companions]
     whole = Path(os.path.abspath(folder))  # noqa: PTH100 (a link's own neighbours count, not its target's)
     beside = [whole.with_name(whole.name.removesuffix("_att") + ending) for ending in BOX_FOLDERS]
     if (boxes := next(filter(Path.is_dir, beside), None)) is None and not _has_boxes(folder / names[0]):
@@ -77,6 +80,8 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
                         if (extra := stored[name]).dtype.kind in "fiu":
                             arrays[name] = extra
     except (ValueError, EOFError, KeyError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        if "allow_pickle" in str(error) and "Object arrays" in str(error):
+            raise BadRow(f"{path.name} holds pickled objects, which are not read") from error
         fault = failed_download(path) or "is cut short, or is not an array of numbers"
         raise BadRow(f"{path.name} {fault}") from error
     if not arrays or any(array.dtype.kind not in "fiu" for array in arrays.values()):

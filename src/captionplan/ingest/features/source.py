@@ -14,6 +14,7 @@ from captionplan.data.features import as_stored
 from captionplan.data.image import ImageFeatures
 
 MAX_REGIONS, MAX_WIDTH = 1024, 8192
+BACKWARDS = 0.1  # the share of boxes that a detector may give inside out
 
 
 class BadRow(Exception):
@@ -63,6 +64,8 @@ class Detected:
             raise BadRow(f"it has {len(self.features)} regions, but boxes of shape {boxes.shape}")
         if not (np.abs(boxes) < 2**30).all():
             raise BadRow("its boxes hold NaN or infinity")
+        if (boxes[:, 2:] < boxes[:, :2]).any(axis=1).mean() > BACKWARDS:
+            raise BadRow("its boxes end before they begin. Give x1, y1, x2, y2, and not a width and height")
         if boxes.max() > 1.5:  # pixels. A detector's boxes nearly always reach the image's edges
             size = size if self.size else np.ceil(boxes[:, 2:].max(axis=0)).clip(min=1)
             boxes = boxes / np.tile(size, 2)

@@ -3,6 +3,7 @@
 Shapes: B images, N regions, S plans, M steps.
 """
 
+import inspect
 from typing import Any
 
 import torch
@@ -34,14 +35,19 @@ class OwnPlanner(nn.Module):
     def __init__(self, name: str, sizes: Sizes, stops: bool) -> None:
         super().__init__()
         self.name, self.stops, found = name, stops, find_planner(name)
-        self.planner = found(sizes) if learns(found) else found
-        if learns(found) and not list(self.parameters()):
+        self.learns = learns(found)
+        if self.learns and list(inspect.signature(found.__init__).parameters)[1:2] in ([], ["args"]):
+            raise InputError(f"{name} needs an __init__(self, sizes). See docs/extending.md.")
+        self.planner = found(sizes) if self.learns else found
+        if self.learns and not list(self.parameters()):
             raise InputError(f"{name} has no weights to learn. Write it as a plain function of `regions`.")
 
     def scores(self, regions: Regions) -> Tensor:
         scores = self.planner(regions)
         if not (isinstance(scores, Tensor) and scores.shape == regions.mask.shape):
             raise InputError(f"{self.name} has to give a tensor [images, regions], with a score for each.")
+        if not scores.is_floating_point() or scores[regions.mask].isnan().any():
+            raise InputError(f"{self.name} has to give floating-point scores, and no NaN or list of regions.")
         return scores.float().masked_fill(~regions.mask, -torch.inf)
 
     @torch.no_grad()
@@ -52,8 +58,14 @@ class OwnPlanner(nn.Module):
 
     def log_likelihood(self, semantic: Tensor, regions: Regions, mentions: Plans) -> Tensor:
         """[S] under Plackett and Luce: each step is a softmax over what is left, where stopping scores 0."""
-        if hasattr(self.planner, "loss"):
-            return -self.planner.loss(regions, mentions)
+        if not self.learns:
+            return semantic.new_zeros(len(mentions.image))
+        if inspect.ismethod(getattr(self.planner, "loss", None)):
+            if (losses := self.planner.loss(regions, mentions)).shape != mentions.image.shape:
+                raise InputError(
+                    f"{self.name}.loss has to give one number for each plan, and not their mean."
+                )
+            return -losses
         stop = regions.mask.shape[1]
         targets = (with_stop(mentions, stop) if self.stops else with_tail(mentions, regions)).regions
         scores = F.pad(self.scores(regions), (0, 1), value=0 if self.stops else -torch.inf)[mentions.image]
