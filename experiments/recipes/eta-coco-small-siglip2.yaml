@@ -1,0 +1,3 @@
+extends: transformer-coco-small-siglip2
+model:
+  name: eta

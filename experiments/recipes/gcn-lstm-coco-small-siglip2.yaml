@@ -1,0 +1,3 @@
+extends: updown-coco-small-siglip2
+model:
+  name: gcn-lstm
