@@ -30,7 +30,7 @@ METRICS_coco-small = --metrics bleu,rouge,cider,chair --objects "$(SOURCE)/objec
 NEEDS_SOURCE = $(if $(SOURCE),,$(error Give the dataset's folder as SOURCE=DIR. See data/README.md))
 
 .PRECIOUS: data/%-siglip2/features.h5 data/%-siglip2/dataset.json
-.PHONY: $(REAL) ablation bench demo install report test wordplan-shipped $(STAGES)
+.PHONY: $(REAL) ablation bench demo install report test test-slow wordplan-shipped $(STAGES)
 .NOTPARALLEL:
 
 demo: install
@@ -82,7 +82,10 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 install: $(VENV)/.installed
 

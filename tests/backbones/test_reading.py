@@ -44,7 +44,7 @@ def test_every_device_works_at_once_and_the_result_is_that_of_one():
 def test_each_photo_is_decoded_once_while_the_network_is_busy(monkeypatch):
     decoded, far_ahead = [], threading.Event()
 
-    def decode(photo):
+    def decode(photo, whole):
         decoded.append(photo.size)
         if photo is PHOTOS["7"]:
             far_ahead.set()

@@ -51,7 +51,7 @@ def test_an_oracle_score_says_so(cli, scenes, finished_run):
         ("train hsplan-tiny --data {data} --run new logging.project=a/b", "WANDB_ENTITY"),
         ("evaluate {run} --data {data} --out other/dataset.json", "not a results file"),
         ("evaluate {run} --data {data} --out a.png/results.json", "inside a file"),
-        ("train hsplan-tinny --data {data} --run new", "hsplan-coco, hsplan-coco-small-siglip2"),
+        ("train hsplan-tinny --data {data} --run new", "hsplan-coco, hsplan-coco-large"),
         ("train hsplan-tiny --data nowhere --run new", "`captionplan prepare`"),
         ("train hsplan-tiny --data {data} --run new --init a.png", "not a whole checkpoint"),
         ("evaluate nowhere --data {data}", "`captionplan train`"),

@@ -48,6 +48,9 @@ def test_workers_read_what_the_main_process_reads(dataset):
     alone, helped = (
         list(CaptionDataModule(Batches(dataset, None, 20), 8, workers=n).train_dataloader()) for n in (0, 2)
     )
-    plain = [[batch._replace(plans=vars(batch.plans)) for batch in own] for own in (alone, helped)]
+    plain = [
+        [batch._replace(plans=vars(batch.plans), packed=vars(batch.packed)) for batch in own]
+        for own in (alone, helped)
+    ]
     torch.testing.assert_close(*plain, rtol=0, atol=0)
     assert sorted(torch.cat([batch.images for batch in alone]).tolist()) == dataset.split("train")

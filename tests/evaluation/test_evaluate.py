@@ -19,7 +19,7 @@ def test_the_record_and_the_results_file_agree(finished_run, dataset, tmp_path):
     record = evaluate([finished_run], dataset.folder, out=tmp_path / "results.json")
     assert Record.load(finished_run / "records" / "scst-test.json") == record
     results, tested = json.loads((tmp_path / "results.json").read_text()), dataset.images[-4:]
-    assert [list(entry) for entry in results] == [["image_id", "caption"]] * 4
+    assert [list(entry) for entry in results] == [["image_id", "caption", "plan"]] * 4
     assert [entry["image_id"] for entry in results] == [image.id for image in tested]
     assert scores([r["caption"] for r in results], [image.references for image in tested]) == record.scores
     assert (record.oracle, record.transfer, record.dataset) == (None, False, dataset.reference)

@@ -133,6 +133,7 @@ def test_published_systems_get_their_known_scores(real_data):
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
+@pytest.mark.slow
 def test_meteor_equals_pycocoevalcaps_whatever_is_inside_the_captions(tmp_path):
     from pycocoevalcap.meteor.meteor import Meteor
 

@@ -119,7 +119,7 @@ class TakenName(Method):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("OwnStage", "has 'warmup', but may have only phrases, captioner, scst"),
+        ("OwnStage", "has 'warmup', but may have only phrases, sentences, captioner, scst"),
         ("NoPointer", "has 'pointer'"),
         ("NoClassifier", "trains a model's 'phrases'"),
         ("NoNetwork", "network needs to be an nn.Module"),

@@ -110,6 +110,10 @@ def more_scenes(tmp_path_factory):
     return folder
 
 
+@pytest.mark.parametrize(
+    "name",
+    [name if name in ("eta", "sgae") else pytest.param(name, marks=pytest.mark.slow) for name in BASELINES],
+)
 def test_it_learns_the_scenes_and_goes_through_scst(name, more_scenes, tmp_path):
     """A model that ignored the image would score about 50."""
     quick = [

@@ -19,6 +19,7 @@ def free_port():
         return str(server.getsockname()[1])
 
 
+@pytest.mark.slow
 def test_three_ranks_give_one_processs_gradients_and_validation_in_every_stage(scenes, tmp_path, start):
     """The 32 training images make batches of 10, 10, 10 and 2, each in six pieces. One rank validates."""
     job = start(scenes, tmp_path / "three", 3, 2, module="tests.processes.gradients")
@@ -34,7 +35,9 @@ def test_three_ranks_give_one_processs_gradients_and_validation_in_every_stage(s
         assert [log.name for log in other.parent.glob("log/*")] == ["version_0"]
 
 
-@pytest.mark.parametrize(("split", "images", "ranks"), [("train", 112, 2), ("test", 1, 2)])
+@pytest.mark.parametrize(
+    ("split", "images", "ranks"), [("train", 112, 2), pytest.param("test", 1, 2, marks=pytest.mark.slow)]
+)
 def test_evaluation_gives_each_image_once_and_the_same_caption(
     finished_run, tmp_path, start, split, images, ranks
 ):
@@ -49,7 +52,7 @@ def test_evaluation_gives_each_image_once_and_the_same_caption(
     assert [{key: entry[key] for key in ("image_id", "caption")} for entry in written] == expected
 
 
-@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("rank", [pytest.param(0, marks=pytest.mark.slow), 1])
 def test_a_rank_that_fails_ends_the_job_with_its_message(scenes, tmp_path, start, rank):
     command = ["train", "hsplan-tiny", "--data", scenes, "--run", tmp_path, "--cpus", 2, *QUICK]
     job = start(*command, MISHAP=f"raise,PointerStage,1,{rank}").ended(None)
@@ -57,7 +60,7 @@ def test_a_rank_that_fails_ends_the_job_with_its_message(scenes, tmp_path, start
     assert not list(tmp_path.glob("*/model.ckpt"))
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "srun"])
+@pytest.mark.parametrize("launcher", [pytest.param("torchrun", marks=pytest.mark.slow), "srun"])
 def test_two_nodes_train_together(scenes, tmp_path, start, launcher):
     """Both nodes are this machine. For srun, the test sets the variables that it would."""
     port, jobs = free_port(), []
@@ -115,7 +118,7 @@ def test_devices_that_are_not_there_are_refused_first(
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("recipe", ["hsplan-tiny", "compcap-tiny", "transformer-tiny"])
+@pytest.mark.parametrize("recipe", [f"{name}-tiny" for name in ("hsplan", "compcap", "transformer", "eta")])
 def test_every_gpu_trains_and_evaluates_in_bf16(tmp_path, start, recipe):
     synth(tmp_path / "data")
     shared = ["--data", tmp_path / "data", "--gpus", torch.cuda.device_count()]

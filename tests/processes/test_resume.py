@@ -1,5 +1,6 @@
 import signal
 
+import pytest
 import torch
 
 from captionplan.data.checkpoint import Checkpoint
@@ -57,11 +58,8 @@ def test_two_ranks_outlast_sigterm_and_sigkill(scenes, tmp_path, start):
 
     job = start(*same, "data.workers=1", "logging.wandb=offline", MISHAP="wait,CaptionerStage,5,0").paused()
     job.signalled(signal.SIGTERM, everyone=True).ended(128 + signal.SIGTERM)
-    assert (saved_step(run, "captioner"), (run / "joint").exists(), "Traceback" in job.err) == (
-        6,
-        False,
-        False,
-    )
+    assert 6 <= saved_step(run, "captioner") <= 8  # when the ranks next confer, or as the epoch ends
+    assert ((run / "joint").exists(), "Traceback" in job.err) == (False, False)
 
     job = start(*same, "checkpoint_seconds=0", MISHAP="wait,SCSTStage,2,0").paused()
     job.signalled(signal.SIGKILL).ended(-signal.SIGKILL)
@@ -73,6 +71,7 @@ def test_two_ranks_outlast_sigterm_and_sigkill(scenes, tmp_path, start):
     assert Checkpoint.load(run / "captioner" / "model.ckpt").cost[-1]["epochs"] == 2
 
 
+@pytest.mark.slow
 def test_a_stage_moves_from_one_rank_to_two_and_back(scenes, tmp_path, start):
     options = ["model.dropout=0", "model.feature_dropout=0", "pointer.epochs=2", "stages=[pointer]"]
     same = command(scenes, tmp_path / "run", *options)
@@ -84,7 +83,7 @@ def test_a_stage_moves_from_one_rank_to_two_and_back(scenes, tmp_path, start):
         .ended(143)
     )
     assert "resuming after epoch 1, batch 2" in job.err
-    assert saved_step(tmp_path / "run", "pointer") == 6
+    assert 6 <= saved_step(tmp_path / "run", "pointer") <= 8
     for run in ("run", "unbroken"):
         train(quick_recipe(*options), scenes, tmp_path / run)
     moved, unbroken = (

@@ -126,7 +126,8 @@ def test_evaluating_again_gives_the_same_captions_and_record(copy, run, succeed)
     record.unlink()
     captions.unlink()
     succeed("evaluate", run.folder, "--data", run.data, "--split", run.split, "--out", "results.json")
-    assert read_json("results.json") == read_json(captions) == written
+    results = [{key: entry[key] for key in ("image_id", "caption")} for entry in read_json("results.json")]
+    assert results == read_json(captions) == written
     assert changes(result, read_json(record)) == []
 
 
@@ -200,6 +201,7 @@ def test_a_run_stopped_within_an_epoch_ends_as_one_that_was_not(copy, succeed):
 
 
 @pytest.mark.parametrize("copy", [case("full")], indirect=True)
+@pytest.mark.slow
 def test_the_stopped_transformer_carries_on_from_its_second_epoch_and_writes(copy, succeed):
     """Sixty epochs magnify a processor's rounding, so the captions are not compared with stored ones."""
     options = ["captioner.epochs=60", "logging.wandb=disabled", "--through", "captioner"]

@@ -27,6 +27,7 @@ def shuffled(tmp_path_factory):
     return trained(tmp_path_factory.mktemp("shuffled"), shuffled=True)
 
 
+@pytest.mark.slow
 def test_the_plain_transformer_learns(tmp_path):
     score, _ = trained(tmp_path, False, "transformer", through="captioner")
     assert score(None).scores["CIDEr-D"] > 300
@@ -52,6 +53,7 @@ def test_scst_raises_its_reward(true):
     assert rewards[-1] > rewards[0] + 5
 
 
+@pytest.mark.slow
 def test_compcaps_three_modules_learn(tmp_path):
     def validation(run, stage):
         return Checkpoint.load(run / stage / "model.ckpt").validation

@@ -15,6 +15,7 @@ from tests.own_metrics import WORDS
 from tests.samples import objects_file, same_weights
 
 STUDIES = sorted(path.stem for path in SHIPPED.glob("*.yaml"))
+ALWAYS_RUN = ("compcap", "ensemble", "held-out-words", "steering")
 PAPERS_SIZES = ["coco", "flickr8k", "coco-small-siglip2"]
 SIZES = {name: ["coco-small", "flickr8k"] for name in ("wordplan", "held-out-words")}
 QUICK = "set: {model.width: 16, captioner.epochs: 1, scst.epochs: 1, logging.wandb: disabled}\n"
@@ -47,7 +48,9 @@ def shared(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize(
+    "name", [name if name in ALWAYS_RUN else pytest.param(name, marks=pytest.mark.slow) for name in STUDIES]
+)
 def test_every_shipped_study_runs_on_synthetic_scenes_and_is_reported(cli, scenes, dataset, shared, name):
     stages = {stage for job in load_study(name, dataset).jobs for stage in job.models[0].stages}
     quick = ["model.width=16", "logging.wandb=disabled", *(f"{s}.epochs=1" for s in STAGES if s in stages)]
@@ -135,6 +138,7 @@ def test_changed_settings_keep_the_old_work_unless_asked(study, tmp_path):
     assert records(tmp_path)["slow.seed-0.json"].models[0]["recipe"]["captioner"]["lr"] == 0.002
 
 
+@pytest.mark.slow
 def test_a_study_trains_what_train_does_on_two_ranks_too(study, cli, scenes, tmp_path):
     assert study(TWO_ROWS, "--row", "plain", "--seeds", "4").status == 0
     changes = ["model.width=16", "captioner.epochs=1", "logging.wandb=disabled", "seed=4"]

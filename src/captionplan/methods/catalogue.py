@@ -153,7 +153,7 @@ def _method_for(network: type) -> type[Method]:
     if unknown := [stage for stage in wanted if stage not in offered]:
         raise InputError(
             f"{network.__name__}.stages has {unknown[0]!r}, but may have only {', '.join(offered)}. "
-            "A stage of your own goes in the `stages` of a Method. See docs/code.md."
+            "A stage of your own goes in the `stages` of a Method. See docs/extending.md."
         )
     stages = {stage: offered[stage] for stage in wanted}
     return type(f"{network.__name__}Method", (base,), {"network": network, "stages": stages})
