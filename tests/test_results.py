@@ -25,10 +25,11 @@ HEADLINES = {
     "updown": "models/up-down-with-scst",
     "compcap": "compcap/compcap",
 }
+WITH_CAPTIONS = HEADLINES | {model: f"models/{model}" for model in ("gcn-lstm", "sgae", "eta", "aat")}
 
 
 def headline(model):
-    return Record.load(RESULTS / f"{HEADLINES[model]}.seed-0.json")
+    return Record.load(RESULTS / f"{WITH_CAPTIONS[model]}.seed-0.json")
 
 
 @pytest.mark.parametrize("page", ["results.md", "results-papers.md"])
@@ -36,8 +37,8 @@ def test_the_manual_has_each_studys_table_once(page):
     records, manual = gather([RESULTS.parent]), (ROOT / "docs" / page).read_text(encoding="utf-8")
     assert {(record.images, record.seen_images) for record in records} == {(1000, 0), (616, 0)}
     own = [r for r in records if r.placing and (r.placing.study in ON_SIGLIP) == (page == "results.md")]
-    if page == "results.md":  # which joins the rows on features in bf16 and in fp32
-        own = [replace(r, dataset=r.dataset | {"fingerprint": r.dataset["name"]}) for r in own]
+    # The manual joins the rows on features in bf16 and in fp32.
+    own = [replace(r, dataset=r.dataset | {"fingerprint": r.dataset["name"]}) for r in own]
     tables = [table for table in tables_of(own) if not table.quoted]
     counts = {table.name: manual.count(markdown(table).split("\n\n")[1]) for table in tables}
     assert len(counts) >= 5
@@ -45,11 +46,15 @@ def test_the_manual_has_each_studys_table_once(page):
 
 
 @pytest.mark.parametrize("model", HEADLINES)
-def test_the_readme_has_the_scores_of_the_recipes_that_ship(model):
+def test_the_readme_has_the_headline_scores(model):
     record = headline(model)
     row = " | ".join(f"{record.scores[name]:.1f}" for name in ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr-D"))
     assert row in (ROOT / "README.md").read_text(encoding="utf-8")
-    scored, recipe = stored_recipe(record.models[0]["recipe"]), load_recipe(f"{model}-flickr8k")
+
+
+@pytest.mark.parametrize("model", WITH_CAPTIONS)
+def test_the_scores_are_of_the_recipes_that_ship(model):
+    scored, recipe = stored_recipe(headline(model).models[0]["recipe"]), load_recipe(f"{model}-flickr8k")
     assert scored.plain() | {"logging": None} == recipe.plain() | {"logging": None}
 
 
@@ -65,7 +70,7 @@ def test_the_model_card_has_the_shipped_models_scores(real_data, dataset, model)
 
 
 @pytest.mark.real_data
-@pytest.mark.parametrize("model", HEADLINES)
+@pytest.mark.parametrize("model", WITH_CAPTIONS)
 def test_the_results_file_scores_what_its_record_says(real_data, model):
     results = json.loads((RESULTS / f"{model}.results.json").read_text())
     ids = [entry["image_id"] for entry in results]
