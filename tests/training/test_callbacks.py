@@ -184,8 +184,10 @@ def test_micro_batches_take_the_same_clipped_and_scheduled_steps(scenes, tmp_pat
     monkeypatch.setattr(CaptionerStage, "on_train_batch_end", note)
     still = ["model.dropout=0", "model.feature_dropout=0", "captioner.epochs=1", "captioner.lr=1e-6"]
     shaped = ["captioner.clip_norm=0.5", "captioner.schedule=cosine"]
+    watching = "EarlyStopping: {monitor: train/loss}"  # a step's loss is there only for callbacks
     for count in steps:
-        train(recipe("", *still, *shaped, f"captioner.micro_batches={count}"), scenes, tmp_path / str(count))
+        pieces = recipe(watching, *still, *shaped, f"captioner.micro_batches={count}")
+        train(pieces, scenes, tmp_path / str(count))
     assert [gradient.norm().item() for gradient, _, _ in steps[3]] == pytest.approx([0.5] * 4, rel=1e-3)
     assert [rate for _, _, rate in steps[3]] == [rate for _, _, rate in steps[1]]
     torch.testing.assert_close(steps[3], steps[1], rtol=1e-4, atol=1e-6)

@@ -56,7 +56,7 @@ def test_ctrl_c_saves_and_leaves_the_process_as_it_was(scenes, finished_run, tmp
         ({"overrides": {"scst.rate": 1e-5}}, "`overrides`: there is no recipe key scst.rate"),
         ({"overrides": [("seed", 1)]}, "as a dict, or as a list of strings"),
         ({"recipe": {"seed": 1}}, "`recipe` has to be a name or a path"),
-        ({"run": f"{__file__}/run"}, "Check the path"),
+        ({"run": f"{__file__}/run"}, "is inside a file, not a folder"),
     ],
 )
 def test_faults_are_input_errors(scenes, tmp_path, changed, message):
