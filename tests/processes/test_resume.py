@@ -49,6 +49,7 @@ def test_one_process_outlasts_a_kill_in_a_save_a_full_disk_and_a_rival(
     assert_same_run(run, finished_run, scenes)
 
 
+@pytest.mark.slow
 def test_two_ranks_outlast_sigterm_and_sigkill(scenes, tmp_path, start):
     run, options = tmp_path / "run", ["--cpus", 2, "captioner.epochs=3", "logging.every_steps=1"]
     stopping = "EarlyStopping: {patience: 1, min_delta: 1000}"  # after the second epoch
