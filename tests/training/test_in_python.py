@@ -76,4 +76,5 @@ def test_the_notebooks_own_wandb_run_stays_open(scenes, tmp_path, monkeypatch):
         assert wandb.run is own
         assert len(list(tmp_path.glob("run/pointer/wandb/offline-run-*"))) == 1
     finally:
+        own.finish()
         wandb.teardown()

@@ -97,8 +97,26 @@ def test_a_server_that_refuses_leaves_an_offline_log(server, command, cli, tmp_p
     assert list(tmp_path.glob("run/pointer/wandb/offline-run-*/*.wandb"))
 
 
+def test_a_notebooks_open_run_is_not_taken_for_a_missing_key(server, command, cli, tmp_path):
+    with wandb.init(dir=tmp_path, settings=wandb.Settings(console="off")) as own:
+        assert cli(*command, "--through", "pointer").status == 0
+        assert wandb.run is own
+    assert {stage for _, stage in server.runs} == {"pointer"}
+
+
 @pytest.mark.parametrize("mode", ["offline", "disabled"])
 def test_wandb_mode_keeps_an_online_recipe_at_home(server, command, cli, tmp_path, monkeypatch, mode):
     monkeypatch.setenv("WANDB_MODE", mode)
     assert cli(*command, "logging.wandb=online", "--through", "pointer").status == 0
     assert (server.runs, (tmp_path / "run/pointer/wandb").exists()) == ([], mode == "offline")
+
+
+def test_a_missing_key_is_refused_before_training(server, command, cli, tmp_path, monkeypatch):
+    monkeypatch.delenv("WANDB_API_KEY")
+    monkeypatch.setenv("NETRC", str(tmp_path / "none"))
+    result = cli(*command)
+    assert (result.status, "needs a key" in result.err, (tmp_path / "run/pointer").exists()) == (
+        2,
+        True,
+        False,
+    )

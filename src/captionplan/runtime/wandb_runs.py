@@ -58,7 +58,9 @@ def without_wandb_if_need_be() -> Iterator[None]:
 
 def check_login(settings: LoggingSettings) -> None:
     """Fail now, because W&B would wait for ever on a prompt for the key."""
-    if settings.wandb == "online" and not _wandb().login(prompt=False, verify=False):
+    if settings.wandb != "online" or _wandb().run is not None:  # beside an open run, login is always False
+        return
+    if not _wandb().login(prompt=False, verify=False):
         raise InputError("W&B online needs a key. Run `wandb login`, or set WANDB_API_KEY.")
 
 
