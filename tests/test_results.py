@@ -28,7 +28,7 @@ HEADLINES = {
 WITH_CAPTIONS = HEADLINES | {model: f"models/{model}" for model in ("gcn-lstm", "sgae", "eta", "aat")}
 
 
-def headline(model):
+def record_of(model):
     return Record.load(RESULTS / f"{WITH_CAPTIONS[model]}.seed-0.json")
 
 
@@ -47,14 +47,14 @@ def test_the_manual_has_each_studys_table_once(page):
 
 @pytest.mark.parametrize("model", HEADLINES)
 def test_the_readme_has_the_headline_scores(model):
-    record = headline(model)
+    record = record_of(model)
     row = " | ".join(f"{record.scores[name]:.1f}" for name in ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr-D"))
     assert row in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("model", WITH_CAPTIONS)
 def test_the_scores_are_of_the_recipes_that_ship(model):
-    scored, recipe = stored_recipe(headline(model).models[0]["recipe"]), load_recipe(f"{model}-flickr8k")
+    scored, recipe = stored_recipe(record_of(model).models[0]["recipe"]), load_recipe(f"{model}-flickr8k")
     assert scored.plain() | {"logging": None} == recipe.plain() | {"logging": None}
 
 
@@ -76,7 +76,7 @@ def test_the_results_file_scores_what_its_record_says(real_data, model):
     ids = [entry["image_id"] for entry in results]
     assert sorted(ids) == sorted((real_data / "flickr8k" / "Flickr_8k.testImages.txt").read_text().split())
     scores = score(real_data / "flickr8k" / "Flickr8k.token.txt", RESULTS / f"{model}.results.json").scores
-    recorded = headline(model).scores
+    recorded = record_of(model).scores
     assert scores == pytest.approx({name: value for name, value in recorded.items() if name != "METEOR"})
 
 

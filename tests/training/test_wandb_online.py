@@ -115,8 +115,6 @@ def test_a_missing_key_is_refused_before_training(server, command, cli, tmp_path
     monkeypatch.delenv("WANDB_API_KEY")
     monkeypatch.setenv("NETRC", str(tmp_path / "none"))
     result = cli(*command)
-    assert (result.status, "needs a key" in result.err, (tmp_path / "run/pointer").exists()) == (
-        2,
-        True,
-        False,
-    )
+    assert result.status == 2
+    assert "needs a key" in result.err
+    assert not (tmp_path / "run/pointer").exists()
