@@ -1,11 +1,14 @@
 """What a backbone is: the thing that turns photos into regions. See docs/backbones.md."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from PIL import Image
 
 from captionplan.data.image import FeatureKind, ImageFeatures
+from captionplan.errors import InputError
+
+S = TypeVar("S")
 
 PHOTOS_A_BATCH = {"cpu": 4, "cuda": 64}
 
@@ -27,3 +30,11 @@ class Backbone(Protocol):
 
 def settings_of(kind: FeatureKind) -> dict[str, Any]:
     return {key: value for key, value in kind.source.items() if key != "name"}
+
+
+def stored_settings(kind: FeatureKind, settings: type[S]) -> S:
+    """A built-in backbone's, which a kind has to have in full."""
+    stored, usual = settings_of(kind), vars(settings())
+    if odd := [key for key in stored | usual if type(stored.get(key)) is not type(usual.get(key, ...))]:
+        raise InputError(f"The model is damaged: {odd[0]} is missing or wrong in {kind}. Get it again.")
+    return settings(**stored)

@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from captionplan.backbones import pretrained
-from captionplan.backbones.base import PHOTOS_A_BATCH, settings_of
+from captionplan.backbones.base import PHOTOS_A_BATCH, stored_settings
 from captionplan.data.features import as_stored, only_regions
 from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.errors import InputError
@@ -49,7 +49,7 @@ class Detector:
         self.device = device or default_device()
         self.batch_size = PHOTOS_A_BATCH[self.device.type]
         self.model = pretrained.load("OwlViTForObjectDetection", settings.model)
-        self.tokenizer = pretrained.load("AutoTokenizer", settings.model)
+        self.tokenizer = pretrained.tokenizer(settings.model)
         self.model.eval().requires_grad_(False).to(self.device)
         linear.adopt(self.model)
         self._read_as_corner_tile()
@@ -65,7 +65,7 @@ class Detector:
     @classmethod
     def for_kind(cls, kind: FeatureKind) -> Self:
         """The detector that makes more features of `kind`."""
-        return cls(DetectorSettings(**settings_of(kind)), kind.objects, kind.attributes)
+        return cls(stored_settings(kind, DetectorSettings), kind.objects, kind.attributes)
 
     def _read_as_corner_tile(self) -> None:
         """Present a small input as the top left corner of a full-size one.

@@ -1,49 +1,96 @@
 """Models from Hugging Face, or from a folder. Once one is on the machine, no network is waited for."""
 
-from collections.abc import Callable, Iterator
+import errno
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.utils import enable_progress_bars
+from safetensors import SafetensorError
 
 from captionplan.errors import InputError
 from captionplan.progress import say
 
-T = TypeVar("T")
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
+
+
+class Pinned(NamedTuple):
+    revision: str  # so that a new upload cannot change the features that a `kind` stands for
+    tokenizer: Sequence[str]  # its files
+
+
+_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
+PINNED = {
+    "google/siglip2-base-patch16-224": Pinned(
+        "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2", ("tokenizer.json", *_SETTINGS)
+    ),
+    "google/owlvit-base-patch32": Pinned(
+        "cbc355fb364588351c5d51c7f74465e8e7ec6f72", ("vocab.json", "merges.txt", *_SETTINGS)
+    ),
+}
 
 
 def load(kind: str, name: str, **options: Any) -> Any:
-    """A model or a tokenizer of the class `kind` in transformers, which is slow to import."""
-    import transformers
-
-    cls = getattr(transformers, kind)
-    with _quietly(transformers.logging):
-        return _downloading(name, lambda: cls.from_pretrained(name, local_files_only=True, **options))
+    """A model of the class `kind` in transformers."""
+    return _from_folder(kind, folder_of(name), use_safetensors=True, **options)
 
 
-def file_of(name: str, file: str) -> Path:
-    if Path(name).is_dir():
-        return Path(name, file)
-    return _downloading(name, lambda: Path(hf_hub_download(name, file, local_files_only=True)))
+def tokenizer(name: str) -> Any:
+    folder = folder_of(name, with_tokenizer=True)
+    found = _from_folder("AutoTokenizer", folder)
+    # Without its files, transformers makes one that reads every word as unknown.
+    if set(found.get_vocab()) <= set(found.all_special_tokens):
+        raise InputError(f"{folder} has no tokenizer. Copy the whole of the model's folder.")
+    return found
 
 
-def _downloading(name: str, from_disk: Callable[[], T]) -> T:
-    try:
-        return from_disk()
-    except OSError:
-        say(f"Downloading {name}. That happens once.")
+def folder_of(name: str, with_tokenizer: bool = False) -> Path:
+    """Where a model's weights and configuration are, once any that are missing have been downloaded."""
+    if name not in PINNED:  # a stored file may name anything, and none of that is fetched
+        if not Path(str(name)).is_dir():
+            raise InputError(f"The backbone's model is {name}. That is no folder, nor {' or '.join(PINNED)}.")
+        return Path(name)
+    revision, words = PINNED[name]
+    needed = [CONFIG, WEIGHTS, *(words if with_tokenizer else ())]
+    paths = [try_to_load_from_cache(name, file, revision=revision) for file in needed]
+    if all(isinstance(path, str) for path in paths):
+        return Path(str(paths[0])).parent
+    say(f"Downloading {name}. That happens once.")
     try:
         enable_progress_bars()
-        # With no network this fails at once, where `from_pretrained` would try again for a minute.
-        snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.safetensors"])
-        return from_disk()
-    except (OSError, ValueError) as error:
+        paths = [hf_hub_download(name, file, revision=revision) for file in (CONFIG, *words, WEIGHTS)]
+    except Exception as error:  # each of the Hub's transports has errors of its own
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            raise
         raise InputError(
-            f"The model {name} could not be downloaded from huggingface.co. Check the connection, or copy "
-            f"~/.cache/huggingface from a machine that has it. ({str(error).splitlines()[0]})"
+            f"The model {name} could not be downloaded from huggingface.co. Check the connection and try "
+            f"again, or copy ~/.cache/huggingface from a machine that has it. ({_first_line(error)})"
         ) from error
+    return Path(str(paths[0])).parent
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, OSError, ValueError, LookupError) as error:
+        cached = next((parent for parent in folder.parents if parent.name.startswith("models--")), None)
+        remedy = f"Delete {cached}, and it is downloaded again." if cached else "Copy it again."
+        raise InputError(f"The model in {folder} is damaged ({_first_line(error)}). {remedy}") from error
+
+
+def _from_folder(kind: str, folder: Path, **options: Any) -> Any:
+    import transformers  # which is slow to import
+
+    cls = getattr(transformers, kind)
+    with _quietly(transformers.logging), reading(folder):
+        return cls.from_pretrained(folder, local_files_only=True, trust_remote_code=False, **options)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
 
 
 @contextmanager

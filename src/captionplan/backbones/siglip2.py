@@ -21,6 +21,7 @@ from torch import Tensor
 
 from captionplan import shipped
 from captionplan.backbones import pretrained
+from captionplan.backbones.pretrained import CONFIG, WEIGHTS
 from captionplan.backbones.vit import ViT
 from captionplan.data.storage import fingerprint, written_whole
 from captionplan.progress import track
@@ -28,7 +29,6 @@ from captionplan.runtime import linear
 from captionplan.runtime.hardware import default_device, resolved
 
 MODEL = "google/siglip2-base-patch16-224"
-WEIGHTS, CONFIG = "model.safetensors", "config.json"
 LABELS = shipped.FOLDER / "siglip2-labels.safetensors"  # the default ones' vectors, which take a minute
 TEXTS_A_BATCH = {"cpu": 32, "cuda": 512}
 
@@ -39,9 +39,9 @@ class TextTower:
     def __init__(self, model: str = MODEL, device: torch.device | None = None) -> None:
         self.name = model
         self.device = device or default_device()
-        self._weights = pretrained.file_of(model, WEIGHTS)
+        self._weights = pretrained.folder_of(model) / WEIGHTS
         # SigLIP's logit for a photo and a text is `logit_scale * cosine + logit_bias`.
-        with safe_open(self._weights, "pt") as stored:
+        with pretrained.reading(self._weights.parent), safe_open(self._weights, "pt") as stored:
             self.logit_scale = float(stored.get_tensor("logit_scale").exp())
             self.logit_bias = float(stored.get_tensor("logit_bias"))
 
@@ -70,7 +70,7 @@ class TextTower:
         files = {
             text: self._cache / f"{fingerprint(text.lower())}.npy" for text in texts if text not in vectors
         }
-        vectors |= {text: torch.from_numpy(np.load(file)) for text, file in files.items() if file.exists()}
+        vectors |= {text: vector for text, file in files.items() if (vector := _kept(file)) is not None}
         new, step = [text for text in files if text not in vectors], TEXTS_A_BATCH[self.device.type]
         batches = [new[start : start + step] for start in range(0, len(new), step)]
         for batch in track(batches, "Embedding words", len(new), len):
@@ -90,7 +90,8 @@ class TextTower:
         """A folder for these weights at this precision."""
         stat = self._weights.stat()
         made_with = [str(self._weights), stat.st_size, stat.st_mtime_ns, str(_dtype(self.device))]
-        return user_cache_path("captionplan") / "text-vectors" / fingerprint(made_with)
+        # Those in "text-vectors" itself are not read, since some were made with a blank tokenizer.
+        return user_cache_path("captionplan") / "text-vectors" / "2" / fingerprint(made_with)
 
     @cached_property
     def _network(self) -> Any:
@@ -100,14 +101,15 @@ class TextTower:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        return pretrained.load("AutoTokenizer", self.name)
+        return pretrained.tokenizer(self.name)
 
 
 class VisionTower:
     def __init__(self, model: str = MODEL, device: torch.device | None = None) -> None:
         self.device = device or default_device()
-        files = pretrained.file_of(model, WEIGHTS), pretrained.file_of(model, CONFIG)
-        self._network = ViT(*files, self.device, _dtype(self.device))
+        folder = pretrained.folder_of(model)
+        with pretrained.reading(folder):
+            self._network = ViT(folder / WEIGHTS, folder / CONFIG, self.device, _dtype(self.device))
         self.width: int = self._network.width
         self.size: int = self._network.config["image_size"]
         self.grid: int = self.size // self._network.patch  # patches a side
@@ -134,6 +136,15 @@ class VisionTower:
         """[B, N, D]: the tower's own pooling head, shown only the patches `inside` [N, P] each window."""
         with torch.autocast(self.device.type, enabled=False):
             return self._network.pool(patches, inside).float().cpu()
+
+
+def _kept(file: Path) -> Tensor | None:
+    """A cached vector, unless it is missing or damaged."""
+    with suppress(OSError, ValueError, EOFError):
+        vector = torch.from_numpy(np.load(file))
+        if abs(float(vector.norm()) - 1) < 1e-5:
+            return vector
+    return None
 
 
 def _dtype(device: torch.device) -> torch.dtype:

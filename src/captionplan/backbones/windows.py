@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from captionplan.backbones.base import PHOTOS_A_BATCH, settings_of
+from captionplan.backbones.base import PHOTOS_A_BATCH, stored_settings
 from captionplan.backbones.siglip2 import MODEL, TextTower, VisionTower
 from captionplan.data.features import as_stored, only_regions
 from captionplan.data.image import FeatureKind, ImageFeatures
@@ -56,7 +56,7 @@ class Windows:
     @classmethod
     def for_kind(cls, kind: FeatureKind) -> Self:
         """The backbone that makes more features of `kind`."""
-        return cls(WindowSettings(**settings_of(kind)), kind.objects, kind.attributes)
+        return cls(stored_settings(kind, WindowSettings), kind.objects, kind.attributes)
 
     def shrink(self, photo: Image.Image) -> Image.Image:
         return self.vision.shrink(photo)
