@@ -11,7 +11,7 @@ from PIL import Image
 
 from captionplan.data.dataset import Dataset
 from captionplan.errors import InputError
-from captionplan.evaluation.score_texts import score as score
+from captionplan.evaluation import score_texts
 from captionplan.inference.backdrop import backdrop
 from captionplan.inference.predictor import Predictor
 from captionplan.ingest.photos import Photo, gather_photos, read_photo
@@ -19,6 +19,7 @@ from captionplan.methods.captions import Caption, Picture, StartingPhrase
 from captionplan.methods.catalogue import method_of, shipped_model
 from captionplan.methods.request import Request
 from captionplan.methods.steps import PlanStep, TypedPlan
+from captionplan.plugins import Trust, trusting
 from captionplan.reports.cards import Backdrop, Card, notebook_cell
 from captionplan.runs.recipe import load_recipe
 from captionplan.settings import MOST_CAPTIONS
@@ -26,6 +27,8 @@ from captionplan.training.in_python import as_a_guest, dotted
 
 AnyPath = str | PathLike[str]
 AnyImage = AnyPath | Image.Image | int
+
+score = trusting(Trust(everything=True))(score_texts.score)  # only its caller can name code
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ class Result:
 class Model:
     """A trained captioner. `load` makes one."""
 
-    def __init__(self, predictor: Predictor, any_shipped: bool = False, changes: Sequence[str] = ()) -> None:
+    def __init__(
+        self, predictor: Predictor, trust: Trust, any_shipped: bool = False, changes: Sequence[str] = ()
+    ) -> None:
+        self._trust = trust  # since its backbone and its search are imported when they are needed
         self._predictor, self._any_shipped, self._changes = predictor, any_shipped, changes
         self._shipped = {predictor.model.path: predictor}
         self._datasets: dict[Path, Dataset] = {}
@@ -80,10 +86,11 @@ class Model:
         predictor = self._able(request, data)
         images = image if isinstance(image, list | tuple) else [image]
         results = []
-        for predicted in predictor.predict(self._pictures(predictor, images, data, skip_bad), request):
-            # Drawing needs the photo again, and few of a list are ever shown.
-            drawing = partial(_draw, predictor, predicted.picture, predicted.results[0], request)
-            results.append(_result(predictor, predicted.results[0], cased, drawing))
+        with trusting(self._trust):
+            for predicted in predictor.predict(self._pictures(predictor, images, data, skip_bad), request):
+                # Drawing needs the photo again, and few of a list are ever shown.
+                drawing = partial(_draw, predictor, predicted.picture, predicted.results[0], request)
+                results.append(_result(predictor, predicted.results[0], cased, drawing))
         return results
 
     def captions(
@@ -104,7 +111,8 @@ class Model:
             raise InputError(f"{image} is a folder, and `captions` takes one photo. `caption` takes folders.")
         request = Request.typed(plan, _listed(phrases), _listed(ban), count=int(count))
         predictor = self._able(request, data)
-        (predicted,) = predictor(self._pictures(predictor, [image], data), request)
+        with trusting(self._trust):
+            (predicted,) = predictor(self._pictures(predictor, [image], data), request)
         behind = backdrop(predicted.picture, predictor.model.checkpoint.kind)
         return [
             _result(predictor, made, cased, _draw(predictor, predicted.picture, made, request, behind))
@@ -116,9 +124,10 @@ class Model:
         predictor = self._predictor
         if self._any_shipped:
             path = shipped_model(request, None if data is None else self._dataset(data).features.kind)
-            predictor = self._shipped[path] = self._shipped.get(path) or Predictor(
-                path, changes=self._changes
-            )
+            if path not in self._shipped:
+                with trusting(self._trust):
+                    self._shipped[path] = Predictor(path, changes=self._changes)
+            predictor = self._shipped[path]
         predictor.check(request)
         return predictor
 
@@ -177,14 +186,21 @@ def _result(predictor: Predictor, made: Caption, cased: bool, drawing: str | Cal
 
 
 def load(
-    run: AnyPath | None = None, *, stage: str | None = None, overrides: Mapping[str, Any] | Sequence[str] = ()
+    run: AnyPath | None = None,
+    *,
+    stage: str | None = None,
+    overrides: Mapping[str, Any] | Sequence[str] = (),
+    trust_code: bool = False,
 ) -> Model:
     """A run folder, a checkpoint, or a model that ships: "wordplan" (the default), "hsplan" or "compcap".
 
-    `overrides` change how it searches, as the commands' `--set` does.
+    `overrides` change how it searches, as the commands' `--set` does. `trust_code` lets it import the modules
+    that the model names, which runs them.
     """
     path, changes = Path(run or shipped_model(stage=stage)).expanduser(), dotted(overrides)
-    return Model(Predictor(path, stage, changes), not (run or stage), changes)
+    trust = Trust(trust_code)
+    with trusting(trust):
+        return Model(Predictor(path, stage, changes), trust, not (run or stage), changes)
 
 
 def train(
@@ -197,11 +213,13 @@ def train(
     through: str | None = None,
     init: AnyPath | None = None,
     overwrite: bool = False,
+    trust_code: bool = False,
 ) -> Model | None:
     """Train a recipe's missing stages on one device, as the `train` command does. `first` is its `--from`.
 
     Returns the model after the last of them, or None if it cannot write yet.
     Ctrl-C saves and raises KeyboardInterrupt, and the same call then carries on.
+    `trust_code` is for an `init` that names modules which the recipe does not.
     """
     from captionplan.training import train as training  # Lightning is slow to import
 
@@ -211,7 +229,10 @@ def train(
             raise InputError(f"`{name}` has to be a name or a path, not {type(path).__name__}.")
     data, run = Path(data).expanduser(), Path(run).expanduser()
     start = Path(init).expanduser() if init else None
-    with as_a_guest():
+    trust = Trust(trust_code)
+    with as_a_guest(), trusting(trust):
         settings = load_recipe(str(Path(recipe).expanduser()), dotted(overrides), source="`overrides`")
         last = training.train(settings, data, run, through, start, overwrite, first=first)
-        return None if method_of(settings).missing(last.trained_stages) else load(run, stage=last.stage)
+        if method_of(settings).missing(last.trained_stages):
+            return None
+        return Model(Predictor(run, last.stage), trust)

@@ -11,7 +11,7 @@ from captionplan.backbones.own import OwnBackbone, OwnSettings
 from captionplan.data.image import FeatureKind
 from captionplan.errors import InputError
 from captionplan.ingest.labels import ATTRIBUTES, OBJECTS, read_labels
-from captionplan.plugins import resolve
+from captionplan.plugins import resolve, vouch
 
 Settings = owlvit.DetectorSettings | windows.WindowSettings | OwnSettings
 
@@ -20,6 +20,7 @@ BUILT_IN = {owlvit.SOURCE: owlvit.DetectorSettings, windows.SOURCE: windows.Wind
 
 def choose(name: str, size: int | None = None, regions: int | None = None) -> Settings:
     """The settings that `extract`'s flags stand for."""
+    vouch(name)
     found = resolve("--backbone", name, BUILT_IN)
     flags: dict[str, Any] = {"size": size, "regions": regions}
     given = {flag: value for flag, value in flags.items() if value is not None}

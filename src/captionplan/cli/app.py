@@ -1,16 +1,22 @@
 """The `captionplan` command. Each command imports what it needs when called, so `--help` is quick."""
 
 import errno
+import inspect
 import os
 import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 from typer import Typer
 
+from captionplan import plugins
 from captionplan.cli import caption_commands as captions
 from captionplan.cli import data_commands as data
 from captionplan.cli import model_commands as models
 from captionplan.cli import score_commands as scores
 from captionplan.cli import study_commands as studies
+from captionplan.cli.options import TrustCode
 from captionplan.errors import InputError
 
 app = Typer(
@@ -21,12 +27,35 @@ app = Typer(
     rich_markup_mode=None,
 )
 
+OPEN_MODELS = (
+    captions.caption, captions.serve, captions.gallery, captions.judge, models.finetune, models.train,
+    models.evaluate, models.export, data.inspect, studies.study,
+)  # fmt: skip
+
+
+def _with_trust_code(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(trust_code: bool, **options: Any) -> None:
+        plugins.PROCESS.everything = trust_code
+        command(**options)
+
+    flag = inspect.Parameter(
+        "trust_code", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=TrustCode
+    )
+    signature = inspect.signature(command)
+    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), flag])  # type: ignore[attr-defined]
+    run.__annotations__ = command.__annotations__ | {"trust_code": TrustCode}
+    return run
+
+
 for command in (
     captions.caption, captions.serve, captions.gallery, models.finetune, models.demo, data.synth,
     data.extract, data.import_, data.prepare, data.inspect, models.train, models.evaluate, scores.score,
     scores.compare, models.export, studies.study, studies.report, captions.judge, captions.tally,
 ):  # fmt: skip
-    app.command(command.__name__.rstrip("_"))(command)
+    app.command(command.__name__.rstrip("_"))(
+        _with_trust_code(command) if command in OPEN_MODELS else command
+    )
 
 
 def main() -> None:
@@ -34,6 +63,7 @@ def main() -> None:
         os.environ.setdefault(
             "TORCH_CPP_LOG_LEVEL", "ERROR"
         )  # DDP advises on arguments that a user cannot reach
+    plugins.PROCESS.reset()
     try:
         app(prog_name="captionplan")
     except InputError as error:

@@ -26,6 +26,7 @@ from captionplan.cli.options import (
     Split,
     Unconstrained,
 )
+from captionplan.plugins import vouch
 
 
 def demo(out: OutFolder = Path("captionplan-demo"), overwrite: Overwrite = False) -> None:
@@ -89,6 +90,7 @@ def finetune(
     # An option takes one value, so the second of several caption files arrives as an argument.
     overrides = [text for text in more or [] if "=" in text and not Path(text).exists()]
     files = [*(captions or []), *(Path(text) for text in more or [] if text not in overrides)]
+    vouch(overrides)
     result = finetune(
         photos,
         files,

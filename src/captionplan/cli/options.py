@@ -1,12 +1,23 @@
 """Options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from captionplan.plugins import vouch
 from captionplan.settings import MOST_CAPTIONS
 
+
+def naming_code(value: Any) -> Any:
+    """The callback of an option in which the user may name a module, which then needs no --trust-code."""
+    vouch(value)
+    return value
+
+
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Import the modules that a stored model names, which runs them.")
+]
 Data = Annotated[Path, Option(metavar="DIR", help="A dataset folder from `prepare` or `synth`.")]
 OutFolder = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 OutFeatures = Annotated[Path, Option(metavar="FILE", help="The features file to write.")]
@@ -14,6 +25,7 @@ Metrics = Annotated[
     str | None,
     Option(
         metavar="A,B",
+        callback=naming_code,
         help="Of bleu, rouge and cider (the default), meteor, spice, chair, match and your.module:Class.",
     ),
 ]
@@ -32,6 +44,7 @@ Changes = Annotated[
     Option(
         "--set",
         metavar="KEY=VALUE",
+        callback=naming_code,
         help="Change `precision`, or a `decoding` or `composer` key. May be repeated.",
     ),
 ]

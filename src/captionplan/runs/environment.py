@@ -10,6 +10,8 @@ from omegaconf import AnyNode, DictConfig, ListConfig, StringNode
 from captionplan.settings import WEIGHTED_SUMS
 
 _VARIABLE = re.compile(r"\$\{\s*oc\.env:\s*['\"]?(\w+)")
+_CALL = re.compile(r"\$\{(?!\s*oc\.env:|[\w.]+\})")  # of any other resolver
+_OPENING = re.compile(r"(\\*)\$\{")  # with its backslashes, each of which has to be escaped too
 _CHOICES = (
     *WEIGHTED_SUMS,
     "stages",
@@ -37,13 +39,13 @@ def as_stored(key: str, value: Any) -> Any:
     """A checkpoint's value. Only its network's keys are looked up, and only where the variables are set."""
     if isinstance(value, dict):
         return {name: as_stored(key, inner) for name, inner in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [as_stored(key, inner) for inner in value]
     if not isinstance(value, str):
         return value
     names = _VARIABLE.findall(value)
     is_known = key.startswith("model.") and names and all(name in os.environ for name in names)
-    return value if is_known else value.replace("${", "\\${")
+    return value if is_known and not _CALL.search(value) else _OPENING.sub(r"\1\1\\${", value)
 
 
 def _texts(config: DictConfig | ListConfig, is_free: bool = True) -> Iterator[tuple[str, str, bool]]:

@@ -16,6 +16,7 @@ from captionplan.errors import InputError
 from captionplan.methods.base import Method
 from captionplan.methods.catalogue import DEFAULT_MODEL, METHODS, method_class, method_of, own_name
 from captionplan.methods.settings import Recipe
+from captionplan.plugins import Trust, trusting, vouch
 from captionplan.runs.environment import as_stored, references
 from captionplan.runs.first_keys import later_keys
 from captionplan.runs.yaml_files import locate, read_yaml
@@ -31,7 +32,10 @@ def load_recipe(
 ) -> Recipe:
     """`name` is a YAML file, or a recipe that ships."""
     layers = [*_with_ancestors(_locate(name, beside)), (source, _parse_overrides(overrides))]
-    return _resolve(layers)
+    with trusting(Trust(everything=True)):  # every layer is the user's
+        recipe = _resolve(layers)
+    vouch(recipe.whole())
+    return recipe
 
 
 def stored_recipe(
@@ -42,8 +46,7 @@ def stored_recipe(
     `only_to_caption` leaves out the stages' sections, and so spares importing Lightning.
     """
     changes = _parse_overrides(overrides)
-    stored = {key: as_stored(key, value) for key, value in flatten(plain).items()}
-    recipe = _resolve([("the checkpoint", stored), ("--set", changes)], not only_to_caption)
+    recipe = _resolve([_stored_layer(plain), ("--set", changes)], not only_to_caption)
     searches = method_of(recipe).search_sections()
     if fixed := [key for key in flatten(changes) if key.partition(".")[0] not in (*searches, "precision")]:
         raise InputError(
@@ -54,8 +57,12 @@ def stored_recipe(
 
 def changed_recipe(plain: Mapping[str, Any], changes: Mapping[str, Any], overrides: Sequence[str]) -> Recipe:
     """A checkpoint's recipe, to train again. The command line's `overrides` win over `changes`."""
-    layers = [("the checkpoint", plain), ("the changes", changes)]
+    layers = [_stored_layer(plain), ("the changes", changes)]
     return _resolve([*layers, ("the command line", _parse_overrides(overrides))])
+
+
+def _stored_layer(plain: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
+    return "the checkpoint", {key: as_stored(key, value) for key, value in flatten(plain).items()}
 
 
 def _locate(name: str, beside: Path) -> Path:
@@ -75,6 +82,7 @@ def _with_ancestors(path: Path, depth: int = 0) -> Iterator[tuple[str, Mapping[s
 
 
 def _parse_overrides(overrides: Sequence[str]) -> Mapping[str, Any]:
+    vouch(overrides)
     parsed = OmegaConf.create()
     for override in overrides:
         key, equals, value = override.partition("=")
