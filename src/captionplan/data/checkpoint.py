@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, NotRequired, Self
 
 import torch
+from pydantic import Field, InstanceOf
 from torch import Tensor
+from typing_extensions import TypedDict
 
 from captionplan.data.batch import Scaling
 from captionplan.data.dataset import Dataset
-from captionplan.data.exported import load_exported
+from captionplan.data.exported import CONFIG, load_exported
 from captionplan.data.features import FeatureFile, RenumberedFeatures
 from captionplan.data.image import FeatureKind
 from captionplan.data.inventory import Inventory
-from captionplan.data.storage import Format
+from captionplan.data.storage import Format, Synonyms, check_shape
 from captionplan.data.tagger import Tagger
 from captionplan.data.tags import RetaggedFeatures
 from captionplan.data.tensor_files import load_tensors, save_tensors
@@ -22,6 +24,70 @@ from captionplan.data.vocabulary import Relation, Vocabulary
 from captionplan.errors import InputError
 
 FORMAT = Format("checkpoint", 1)
+
+_Tensors = dict[str, InstanceOf[Tensor]]
+
+
+class _Named(TypedDict):
+    name: str
+
+
+class _Kind(TypedDict):
+    source: _Named
+    width: Annotated[int, Field(ge=0)]
+    global_width: Annotated[int, Field(ge=0)]
+    objects: list[str]
+    attributes: list[str]
+
+
+class _Inventory(TypedDict):
+    phrases: list[Sequence[int]]
+    connectors: list[Sequence[int]]
+    threshold: int
+
+
+class _Tagger(TypedDict):
+    reads: _Kind
+    objects: list[str]
+    attributes: list[str]
+    weights: _Tensors
+
+
+class _Recipe(TypedDict):
+    model: _Named
+
+
+class _Dataset(_Named):
+    fingerprint: str
+    made_up_splits: NotRequired[str]
+
+
+class _Cost(TypedDict):
+    stage: str
+    seconds: float
+    device: str
+
+
+class _Stored(TypedDict):
+    """What a checkpoint's file must hold. See docs/formats.md."""
+
+    stage: str
+    id: str
+    parent: dict[str, str] | None
+    recipe: _Recipe
+    dataset: _Dataset
+    vocabulary: list[str]
+    inventory: _Inventory | None
+    kind: _Kind
+    seen: _Tensors
+    scaling: _Tensors | None
+    weights: _Tensors
+    scales: NotRequired[_Tensors]
+    validation: dict[str, float]
+    cost: Annotated[list[_Cost], Field(min_length=1)]
+    tagger: NotRequired[_Tagger | None]
+    synonyms: NotRequired[Synonyms]
+    spellings: NotRequired[dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -77,11 +143,13 @@ class Checkpoint:
     def load(cls, path: Path) -> Self:
         if path.suffix == ".safetensors":
             stored = load_exported(path)
+            path = path.with_name(CONFIG)
         else:
             stored = load_tensors(path, FORMAT, "Give a stage's model.ckpt, or delete a damaged one.")
+        check_shape(stored, _Stored, path)
         try:
             return cls._typed(stored)
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(
                 f"{path} is of a model with a part missing or changed ({error}). Get it again."
             ) from error

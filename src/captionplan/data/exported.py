@@ -1,10 +1,13 @@
 """A checkpoint's contents as Hugging Face's Hub keeps a model: model.safetensors and config.json."""
 
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 from torch import Tensor
 
 from captionplan.data.storage import Format, written_whole
@@ -13,6 +16,7 @@ from captionplan.errors import InputError
 FORMAT = Format("export", 1)
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
 EXTRA = "checkpoint"  # begins the names of the tensors that are not the network's
+ZEROS = 16  # bytes at the end of weights that no training leaves
 
 
 def save_exported(folder: Path, content: dict[str, Any]) -> None:
@@ -31,7 +35,8 @@ def save_exported(folder: Path, content: dict[str, Any]) -> None:
         name: tensor.contiguous().clone() for name, tensor in tensors.items()
     }  # tied weights share memory
     with written_whole(folder / WEIGHTS) as temporary:
-        temporary.write_bytes(save(copies, {"format": "pt", "id": content["id"]}))
+        about = {"format": "pt", "id": content["id"], "crc32": _checksum(copies)}
+        temporary.write_bytes(save(copies, about))
         FORMAT.write_json(folder / CONFIG, config)
 
 
@@ -41,21 +46,47 @@ def load_exported(weights: Path) -> dict[str, Any]:
     config = FORMAT.read_json(path)
     try:
         with safe_open(weights, "pt") as file:
-            belongs = (file.metadata() or {}).get("id") == config.get("id")
-        tensors = load_file(weights)
+            about = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     except SafetensorError as error:
         raise InputError(f"{weights} is cut short, or is a Git LFS pointer. Download it again.") from error
-    if not belongs:
+    if about["crc32"] != _checksum(tensors) if "crc32" in about else _ends_in_zeros(tensors):
+        raise InputError(f"{weights} is damaged: it is not as it was written. Download or export it again.")
+    if "id" in config and about.get("id") != config["id"]:
         raise InputError(f"{weights} and {path} are of different models. Export it again.")
 
     def filled(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
         if list(value) == ["tensor"]:
-            return tensors.pop(value["tensor"])
+            return tensors.pop(str(value["tensor"]))
         return {key: filled(inner) for key, inner in value.items()}
 
     try:
         return filled(config) | {"weights": tensors}
     except KeyError as error:
         raise InputError(f"{weights} lacks the tensor {error} that {path} names. Export it again.") from error
+
+
+def _bytes(tensor: Tensor) -> Any:
+    return tensor.detach().reshape(-1).view(torch.uint8).numpy() if tensor.numel() else b""
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    total = 0
+    for name, tensor in sorted(tensors.items()):
+        total = zlib.crc32(f"{name} {list(tensor.shape)}".encode(), total)
+        total = zlib.crc32(_bytes(tensor), total)
+    return f"{total:08x}"
+
+
+def _ends_in_zeros(tensors: Mapping[str, Tensor]) -> bool:
+    """For an export with no checksum: whether, in the file's order, zeros take over within a tensor."""
+    zeros = 0
+    for tensor in reversed(list(tensors.values())):
+        stored = bytes(_bytes(tensor))
+        kept = len(stored.rstrip(b"\0"))
+        zeros += 0 if tensor.dtype == torch.bool else len(stored) - kept
+        if kept:
+            return zeros >= ZEROS and kept < len(stored)
+    return True

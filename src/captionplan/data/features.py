@@ -5,6 +5,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +13,14 @@ from typing import Any
 
 import h5py
 import numpy as np
+from platformdirs import user_cache_path
 
 from captionplan.data.hdf5 import open_hdf5, written_hdf5
 from captionplan.data.image import NO_LABEL, FeatureKind, ImageFeatures, RegionLabels
-from captionplan.data.storage import Format
+from captionplan.data.storage import Format, fingerprint, write_text
 from captionplan.data.tagger import Tagger
 from captionplan.errors import InputError
+from captionplan.progress import say
 
 FORMAT = Format("features", 1)
 
@@ -32,7 +35,8 @@ PER_REGION = {
 }
 COLUMNS = PER_IMAGE | PER_REGION
 
-IMAGES_A_WRITE, BYTES_A_WRITE = 64, 2**25
+IMAGES_A_WRITE, BYTES_A_WRITE = 64, 2**25  # a fingerprint depends on these, so they belong to the format
+ALWAYS_CHECKED, SLOW_TO_CHECK = 2**24, 2**30  # bytes
 IMAGES_A_SAMPLE, VALUES_A_SAMPLE = 1000, 2**24
 ROWS_A_CHUNK = 256
 
@@ -87,6 +91,22 @@ def _blocks(images: Iterable[ImageFeatures]) -> Iterator[list[ImageFeatures]]:
         yield block
 
 
+def _fingerprint(file: h5py.File, ids: list[str], offsets: np.ndarray) -> str:
+    """What `write_features` stored, if the file is as it was written."""
+    digest, start, columns = hashlib.sha256(), 0, {name: file[name] for name in COLUMNS}
+    a_region = columns["features"].shape[1] * columns["features"].dtype.itemsize
+    for end in range(1, len(ids) + 1):
+        is_full = end - start == IMAGES_A_WRITE or (offsets[end] - offsets[start]) * a_region > BYTES_A_WRITE
+        if is_full or end == len(ids):
+            for name, column in columns.items():
+                digest.update(
+                    column[start:end] if name in PER_IMAGE else column[offsets[start] : offsets[end]]
+                )
+            start = end
+    digest.update(json.dumps([file.attrs["kind"], ids, np.diff(offsets, prepend=0).tolist()]).encode())
+    return digest.hexdigest()[:16]
+
+
 def open_columns(path: Path, group: str = "/") -> dict[str, h5py.Dataset]:
     # With no chunk cache HDF5 reads the rows asked for, not the whole chunk around them.
     stored = open_hdf5(path, rdcc_nbytes=0)[group]
@@ -120,9 +140,10 @@ class FeatureFile:
                 self.fingerprint: str = file.attrs["fingerprint"]
                 self.ids: list[str] = file["ids"].asstr()[:].tolist()
                 self.offsets: np.ndarray = file["offsets"][:]
+                self._check(file)
         except PermissionError as error:
             raise InputError(f"You have no permission to read {path}.") from error
-        except OSError as error:
+        except (OSError, RuntimeError, LookupError, TypeError, ValueError) as error:
             if path.suffix.lower() not in (".h5", ".hdf5") and not h5py.is_hdf5(path):
                 raise InputError(
                     f"{path} is not a features.h5. `captionplan import` makes one from it."
@@ -131,6 +152,24 @@ class FeatureFile:
                 f"{path} is not a whole HDF5 file. Copy it again, or make it with `extract` or `import`."
             ) from error
         self._opened: tuple[int, dict[str, h5py.Dataset]] | None = None
+
+    def _check(self, file: h5py.File) -> None:
+        """HDF5 reads damage as numbers. A large file is read through once, and again if it is touched."""
+        stat = self.path.stat()
+        state = [self.fingerprint, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        mark = user_cache_path("captionplan") / "checked-features" / fingerprint(state)
+        if os.access(mark, os.F_OK):
+            return
+        if stat.st_size > SLOW_TO_CHECK:
+            say(f"Checking {self.path}. That happens once.")
+        if _fingerprint(file, self.ids, self.offsets) != self.fingerprint:
+            raise InputError(
+                f"{self.path} is damaged: it is not as it was written. Copy it again, or make it with "
+                "`extract` or `import`."
+            )
+        if stat.st_size > ALWAYS_CHECKED:
+            with suppress(OSError):  # a cache that cannot be written costs only time
+                write_text(mark, "")
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -12,6 +12,8 @@ from typing import Any
 
 from captionplan.errors import InputError
 
+Synonyms = list[list[str | bool | list[str]]]  # a dataset's, as they are stored
+
 
 @dataclass(frozen=True)
 class Format:
@@ -33,8 +35,11 @@ class Format:
     def write_json(self, path: Path, content: Mapping[str, Any]) -> None:
         write_json(path, self.stamp() | dict(content))
 
-    def read_json(self, path: Path) -> dict[str, Any]:
-        return self.unstamped(read_json(path), path)
+    def read_json(self, path: Path, shape: Any = Any) -> dict[str, Any]:
+        """`shape` is a TypedDict of what it has to hold."""
+        content = self.unstamped(read_json(path), path)
+        check_shape(content, shape, path)
+        return content
 
     def unstamped(self, content: Any, path: Path, remedy: str = "") -> dict[str, Any]:
         """What a file of this format holds besides its stamp."""
@@ -70,6 +75,22 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it, or make it again.") from error
+
+
+def check_shape(content: object, shape: Any, path: Path) -> None:
+    """Refuse a stored file with a key missing or of another type, before anything trips over it."""
+    if shape is Any:
+        return
+    from pydantic import TypeAdapter, ValidationError  # which `--help` can do without
+
+    try:
+        TypeAdapter(shape).validate_python(content, strict=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise InputError(
+            f"{path} is damaged ({place}: {fault['msg']}). Restore it, or make it again."
+        ) from error
 
 
 def fingerprint(content: object) -> str:

@@ -1,5 +1,6 @@
 """A dataset's tags file: its tagger, and the labels that it gave. See docs/formats.md."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -38,6 +39,15 @@ def write_tags(
                     )
                 stored[name][features.span(row)] = values
                 check_room()
+        file.attrs["checksum"] = _checksum(file)
+
+
+def _checksum(file: h5py.File) -> str:
+    digest = hashlib.sha256(file.attrs["names"].encode())
+    for group in ("weights", "labels"):
+        for _, array in sorted(file[group].items()):
+            digest.update(array[:].tobytes())
+    return digest.hexdigest()[:16]
 
 
 class TaggedFeatures(FeatureFile):
@@ -51,7 +61,10 @@ class TaggedFeatures(FeatureFile):
                 FORMAT.check(dict(file.attrs), tags)
                 objects, attributes = json.loads(file.attrs["names"])
                 weights = {name: array[:] for name, array in file["weights"].items()}
-        except OSError as error:
+                found = _checksum(file)
+                if file.attrs.get("checksum", found) != found:
+                    raise ValueError("it is not as it was written")
+        except (OSError, RuntimeError, LookupError, TypeError, ValueError) as error:
             raise InputError(
                 f"{tags} is missing or damaged. Delete it, and run `captionplan prepare` again."
             ) from error

@@ -1,18 +1,17 @@
 """A run folder: a subfolder for each stage, and the records of its evaluations."""
 
-import fcntl
 import shutil
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from captionplan import shipped
 from captionplan.data import exported, record
 from captionplan.data.storage import Format
 from captionplan.errors import InputError
 from captionplan.methods.catalogue import STAGES
-from captionplan.progress import say
+from captionplan.runtime.locks import turn
 
 SETTINGS = Format("stage", 1)
 RECORDS, CAPTIONS = record.FOLDER, "captions"
@@ -91,18 +90,8 @@ class StageFolder:
         shutil.rmtree(self.path)
 
 
-def lock(run: Path) -> IO[str]:
-    """The folder is this process's until the file is closed. Forked loader workers do not inherit it."""
-    run.mkdir(parents=True, exist_ok=True)
-    file = (run / ".lock").open("a")
-    try:
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        file.close()
-        raise InputError(f"Another job is training in {run}. Wait for it, or use another --run.") from None
-    except OSError as error:  # some cluster file systems have no locks
-        say(f"{run} cannot be locked ({error.strerror}), so a second job on it would not be noticed.")
-    return file
+def lock(run: Path) -> AbstractContextManager[None]:
+    return turn(run / ".lock", f"Another job is training in {run}. Wait for it, or use another --run.")
 
 
 def stage_folders(run: Path) -> list[StageFolder]:
@@ -147,10 +136,14 @@ def find_checkpoint(run: Path, stage: str | None = None) -> Path:
 
 
 def records_folder(checkpoint: Path) -> Path:
-    """In the checkpoint's run folder or, for one that was copied out of its run, beside it."""
-    if checkpoint.parent == shipped.FOLDER:
+    """In the checkpoint's run folder or, for one that was copied out of its run, beside it.
+
+    The package's folder and Hugging Face's cache are not ours to write in, so theirs go in the current one.
+    """
+    is_cached = any(folder.name.startswith("models--") for folder in checkpoint.parent.resolve().parents)
+    if checkpoint.parent == shipped.FOLDER or is_cached:
         return Path(RECORDS)
-    return (run_of(checkpoint) or checkpoint.resolve().parent) / RECORDS
+    return (run_of(checkpoint) or checkpoint.parent.resolve()) / RECORDS
 
 
 def run_of(checkpoint: Path) -> Path | None:
