@@ -1,11 +1,16 @@
 import io
 import json
+import shlex
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import httpx
 import pytest
 from PIL import Image
 
+from captionplan.data.dataset import Dataset
 from captionplan.web import album, guard
 from captionplan.web.server import listen
 from tests.samples import picture
@@ -99,7 +104,7 @@ def test_corrections_outlive_the_server_and_finetune_reads_them(client, start, c
     result = cli(
         "finetune", painter / "photos", "--captions", tmp_path / "c.csv", "--out", tmp_path / "out", *options
     )
-    assert json.loads(result.out)["trained_on"] == 4
+    assert json.loads(result.out)["trained_on"] == 6
 
 
 def test_the_schema_has_every_route_that_the_manual_lists(client):
@@ -116,3 +121,33 @@ def test_a_port_in_use_and_a_damaged_store_are_named(cli, tmp_path):
         )
     (tmp_path / "corrections.json").write_text("{")
     assert "corrections.json is damaged" in cli("serve", "--keep", tmp_path).err
+
+
+def test_a_change_is_refused_if_it_would_replace_a_caption_unseen(client):
+    address = f"/api/photos/{photo_ids(client)[0]}/correction"
+    assert client.put(address, json={"caption": "a  dog", "replaces": [""]}).json() == {"caption": "a dog"}
+    refused = client.put(address, json={"caption": "a cat", "replaces": [""]})
+    assert (refused.status_code, refused.json()["stored"]) == (409, "a dog")
+    for change in ({"caption": "a cat", "replaces": ["", "a  dog "]}, {"caption": "a cow"}):
+        assert client.put(address, json=change).status_code == 200
+
+
+def test_the_suggested_command_learns_every_corrected_photo(start, cli, painter, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = Path(shutil.copytree(painter / "photos", "-Ann's $(photos)"))
+    picture(3).save("loose.png")
+    named, other = (
+        partial(httpx.Client, base_url=start(photos), trust_env=False)
+        for photos in ([folder, Path("loose.png")], [])
+    )
+    with named() as client, other() as second:
+        second.post("/api/photos?name=red0.png", content=png(picture(1)))  # the folder has one of that name
+        for number, photo in enumerate(photo_ids(client)[-7:]):
+            client.put(f"/api/photos/{photo}/correction", json={"caption": f"a dog number {number}"})
+        Path("corrections.csv").write_bytes(client.get("/api/corrections.csv").content)
+        program, *arguments = shlex.split(client.get("/api/models").json()["finetune"])
+    assert (program, arguments[-2:]) == ("captionplan", ["--from", str(painter / "run")])
+    result = cli(*arguments, "planner.epochs=1", "captioner.epochs=1")
+    assert result.status == 0, result.err
+    learnt = sorted(image.references for image in Dataset.load(Path("runs/mine/data")).images)
+    assert learnt == [[f"a dog number {number}"] for number in range(7)]

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -137,3 +138,83 @@ def test_two_models_stand_side_by_side_and_compcap_shows_its_tree(
     expect(second.locator(".tree")).to_contain_text("a hat")
     expect(second.locator(".phrases small").first).to_have_text("typed")
     expect(page.locator(".caption").first).to_contain_text("dog")
+
+
+@pytest.fixture
+def address(start, painter):
+    return start([painter / "photos" / name for name in ("red0.png", "red1.png")])
+
+
+@pytest.fixture
+def page(browse, address):
+    page = browse(address)
+    expect(page.locator(".caption")).to_contain_text("dog")
+    return page
+
+
+def stored(address):
+    return [photo["correction"] for photo in httpx.get(f"{address}/api/photos", trust_env=False).json()]
+
+
+def write(page, text):
+    page.fill("#correction", text)
+    expect(page.locator("#saved")).to_have_text("Saved.")
+
+
+def test_a_caption_from_another_tab_or_server_is_replaced_only_by_choice(page, address, start, painter):
+    other = start([painter / "photos" / "red0.png"])
+    photo = httpx.get(f"{other}/api/photos", trust_env=False).json()[0]["id"]
+    httpx.put(f"{other}/api/photos/{photo}/correction", json={"caption": "theirs"}, trust_env=False)
+    page.fill("#correction", "mine")
+    expect(page.locator("#faults")).to_contain_text("There it is “theirs”")
+    assert (stored(address), page.input_value("#correction")) == (["theirs", ""], "mine")
+    page.click("text=Keep mine")
+    expect(page.locator("#saved")).to_have_text("Saved.")
+    assert stored(address) == ["mine", ""]
+    expect(page.locator("#offers")).to_contain_text("theirs")
+
+    httpx.put(f"{other}/api/photos/{photo}/correction", json={"caption": "later"}, trust_env=False)
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.locator("#correction")).to_have_value("later")
+
+
+def test_keeping_a_caption_leaves_a_typed_one_and_can_be_taken_back(page, address):
+    write(page, "typed")
+    page.click(".keep")
+    assert (page.input_value("#correction"), stored(address)[0]) == ("typed", "typed")
+    page.click("text=Use this instead")
+    assert "dog" in page.input_value("#correction")
+    write(page, "rewritten")
+    page.click("#offers li:has-text('typed') button")
+    expect(page.locator("#saved")).to_have_text("Saved.")
+    assert stored(address)[0] == "typed"
+
+
+def test_keys_after_enter_go_to_the_next_photo_however_slow_the_server(page, address):
+    held = []
+    page.route("**/correction", lambda route: held.append(route), times=1)
+    page.focus("#correction")
+    with page.expect_request("**/correction"):
+        page.keyboard.type("one\n")
+    page.keyboard.type("two")
+    assert page.input_value("#correction") == "two"
+    held[0].continue_()
+    expect(page.locator("#saved")).to_have_text("Saved.")
+    assert stored(address) == ["one", "two"]
+
+
+def test_a_failed_save_is_in_sight_on_a_phone_and_outlives_the_tab(page, address):
+    page.set_viewport_size({"width": 375, "height": 400})
+    page.context.route("**/correction", lambda route: route.abort())
+    page.fill("#correction", "not lost")
+    page.keyboard.press("Enter")
+    page.locator("#download").scroll_into_view_if_needed()
+    for part in ("#faults", "#saved"):
+        expect(page.locator(part)).to_contain_text("red0.png")
+        expect(page.locator(part)).to_be_in_viewport(ratio=1)
+    page.close()
+    page.context.unroute("**/correction")
+    again = page.context.new_page()
+    again.goto(address)
+    expect(again.locator("#saved")).to_have_text("Saved.")
+    assert stored(address) == ["not lost", ""]

@@ -4,13 +4,14 @@ import io
 import math
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
 from PIL import Image
 
 from captionplan.reports.templates import render
+from captionplan.runtime.privacy import short_names, without_paths
 
 MARKS = 8  # steps, and as many other regions. A `full` plan lists every region
 SIDE = 400  # of a drawing's longer edge
@@ -60,10 +61,8 @@ class Backdrop:
 
     @classmethod
     def of_photo(cls, photo: Image.Image) -> "Backdrop":
-        small, buffer = photo.copy(), io.BytesIO()
-        small.thumbnail((STORED_SIDE, STORED_SIDE))
-        small.save(buffer, "JPEG", quality=80, comment="")
-        return cls(_fitted(*photo.size), f"data:image/jpeg;base64,{b64encode(buffer.getvalue()).decode()}")
+        small = b64encode(as_jpeg(photo, STORED_SIDE, quality=80)).decode()
+        return cls(_fitted(*photo.size), f"data:image/jpeg;base64,{small}")
 
     @classmethod
     def of_regions(cls, size: Sequence[int], regions: Sequence[Mark]) -> "Backdrop":
@@ -127,7 +126,19 @@ def gallery_page(cards: Sequence[Card], title: str, notes: Sequence[str]) -> str
 
 
 def notebook_cell(card: Card) -> str:
+    """A notebook is passed on with its cells' output."""
+    panels = [replace(panel, model=without_paths(panel.model)) for panel in card.panels]
+    card = replace(card, name=short_names([card.name])[card.name], panels=panels)
     return render("cell.html", marks=2 * MARKS, card=card)
+
+
+def as_jpeg(photo: Image.Image, side: int, quality: int) -> bytes:
+    """Its pixels alone: a photo's tags can say where it was taken, and by whom."""
+    small, buffer = photo.copy(), io.BytesIO()
+    small.thumbnail((side, side))
+    small.info = {}
+    small.save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()
 
 
 def _fitted(width: float, height: float) -> Point:

@@ -4,12 +4,12 @@ import csv
 import io
 import os
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from filelock import FileLock
 from PIL import Image
 
 from captionplan.data.ids import PHOTO_SUFFIXES
@@ -17,6 +17,7 @@ from captionplan.data.storage import Format, fingerprint, written_whole
 from captionplan.errors import InputError
 from captionplan.ingest.photos import find_photos, read_photo
 from captionplan.reports.formats import as_text_cell
+from captionplan.runtime.locks import turn
 
 FORMAT = Format("corrections", 1)
 MOST_MEGAPIXELS = 110  # of a photo that is added on the page
@@ -25,6 +26,12 @@ MOST_NAME_BYTES = 180
 
 class TooLarge(InputError):
     pass
+
+
+class ChangedElsewhere(InputError):
+    def __init__(self, stored: str) -> None:
+        super().__init__("Its caption was changed elsewhere. To replace that, give it among `replaces`.")
+        self.stored = stored
 
 
 @dataclass(frozen=True)
@@ -44,14 +51,19 @@ class Album:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Give --keep a folder.")
         self.file, self.added = folder / "corrections.json", folder / "photos"
-        self._lock = FileLock(folder / ".lock")
+        self._lock = folder / ".lock"
         self.entries: dict[str, Entry] = {}
-        for name, path in {**photos, **self._added_before()}.items():
+        for name, path in photos.items():
             self._enter(name, path)
+        self.listed()
         self.corrections()  # a damaged file is refused before anything can replace it
 
-    def _added_before(self) -> dict[str, Path]:
-        return find_photos(self.added) if any(map(_is_photo, self.added.glob("[!.]*"))) else {}
+    def listed(self) -> list[Entry]:
+        """With the photos that were added on an earlier visit, or through another server."""
+        if any(map(_is_photo, self.added.glob("[!.]*"))):
+            for name, path in find_photos(self.added).items():
+                self._enter(name, path)
+        return list(self.entries.values())
 
     def _enter(self, name: str, path: Path) -> Entry:
         entry = Entry(name.encode(errors="replace").decode(), Path(os.path.abspath(path)))  # noqa: PTH100
@@ -64,11 +76,15 @@ class Album:
             raise InputError(f"{self.file} is damaged. Restore it, or choose another --keep.")
         return captions
 
-    def correct(self, entry: Entry, caption: str) -> str:
-        caption = " ".join(caption.encode(errors="replace").decode().replace("\0", "").split())
-        self.file.parent.mkdir(parents=True, exist_ok=True)
-        with self._lock:
-            captions = self.corrections() | {str(entry.path): caption}
+    def correct(self, entry: Entry, caption: str, replaces: Sequence[str] | None = None) -> str:
+        """With `replaces`, only if the stored caption is one of those."""
+        caption = _tidied(caption)
+        with turn(self._lock):
+            captions = self.corrections()
+            stored = captions.get(str(entry.path), "")
+            if replaces is not None and _tidied(stored) not in map(_tidied, [caption, *replaces]):
+                raise ChangedElsewhere(stored)
+            captions[str(entry.path)] = caption
             FORMAT.write_json(
                 self.file, {"captions": {path: text for path, text in captions.items() if text}}
             )
@@ -79,7 +95,7 @@ class Album:
         wanted = _file_name(name)
         _check_photo(name, content)
         self.added.mkdir(parents=True, exist_ok=True)
-        with self._lock:
+        with turn(self._lock):
             names = (wanted.with_stem(f"{wanted.stem} ({n})") if n > 1 else wanted for n in count(1))
             paths = (self.added / own for own in names)
             path = next(path for path in paths if not path.exists() or path.read_bytes() == content)
@@ -91,13 +107,36 @@ class Album:
         """The open photos' corrections, as `finetune` reads them. Excel needs the byte order mark."""
         corrections, writer = self.corrections(), csv.writer(written := io.StringIO(), lineterminator="\n")
         writer.writerow(["image", "caption"])
-        for entry in list(self.entries.values()):
+        for entry in self.listed():
             if caption := corrections.get(str(entry.path)):
-                # An added photo's bare name could be taken for another's.
-                is_added = entry.path.parent == Path(os.path.abspath(self.added))  # noqa: PTH100
-                name = (self.added / entry.path.name).as_posix() if is_added else entry.name
+                name = self._from_here(entry)
                 writer.writerow([name if as_text_cell(name) == name else f"./{name}", as_text_cell(caption)])
         return written.getvalue().encode("utf-8-sig")
+
+    def finetune_command(self, start: Path | None) -> str:
+        """`finetune` finds the spreadsheet's photos by their paths, so any one folder of them will do."""
+        folders = [Path(self._from_here(entry)).parent for entry in list(self.entries.values())]
+        folder = min(folders, key=lambda own: len(own.absolute().parts), default=self.added)
+        outs = (Path("runs", f"mine-{n}" if n > 1 else "mine") for n in count(1))
+        out = next(own for own in outs if not own.exists())
+        words = [_argument(folder), "--captions", "corrections.csv", "--out", str(out)]
+        return shlex.join(
+            ["captionplan", "finetune", *words, *(["--from", _argument(start)] if start else [])]
+        )
+
+    def _from_here(self, entry: Entry) -> str:
+        """Its path from the working folder. A bare name could be taken for another photo's."""
+        is_added = os.path.abspath(self.added / entry.name) == str(entry.path)  # noqa: PTH100
+        name = (self.added / entry.name).as_posix() if is_added else entry.name
+        return name if "/" in name else f"./{name}"
+
+
+def _argument(path: Path) -> str:
+    return f"./{path}" if str(path).startswith("-") else str(path)
+
+
+def _tidied(caption: str) -> str:
+    return " ".join(caption.encode(errors="replace").decode().replace("\0", "").split())
 
 
 def _is_photo(path: Path) -> bool:

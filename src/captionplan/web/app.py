@@ -1,7 +1,6 @@
 """The routes. Their docstrings go into /openapi.json."""
 
 import asyncio
-import io
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,9 +14,21 @@ from fastapi.staticfiles import StaticFiles
 from captionplan import __version__
 from captionplan.errors import InputError
 from captionplan.ingest.photos import read_photo
-from captionplan.web.album import Album, Entry, TooLarge
+from captionplan.reports.cards import as_jpeg
+from captionplan.web.album import Album, ChangedElsewhere, Entry, TooLarge
 from captionplan.web.guard import UPLOADS, Guard
-from captionplan.web.schema import Captions, Correction, Models, PhotoInfo, Place, Refusal, Steering, Step
+from captionplan.web.schema import (
+    Captions,
+    Change,
+    Clash,
+    Correction,
+    Models,
+    PhotoInfo,
+    Place,
+    Refusal,
+    Steering,
+    Step,
+)
 from captionplan.web.studio import Studio
 
 T = TypeVar("T")
@@ -51,12 +62,12 @@ def make_app(studio: Studio, album: Album, host: str) -> FastAPI:
     @app.get("/api/models")
     def list_models() -> Models:
         """The models, and what each can be steered by."""
-        return studio.models
+        return studio.models.model_copy(update={"finetune": album.finetune_command(studio.start)})
 
     @app.get(UPLOADS)
     def list_photos() -> list[PhotoInfo]:
         """The photos that were named on the command line, and then those that were added."""
-        return described(list(album.entries.values()))
+        return described(album.listed())
 
     @app.post(UPLOADS, openapi_extra={"requestBody": {"content": {"application/octet-stream": BINARY}}})
     async def add_photo(request: Request, name: Annotated[str, Query(max_length=1000)]) -> PhotoInfo:
@@ -80,10 +91,10 @@ def make_app(studio: Studio, album: Album, host: str) -> FastAPI:
         """What is at a place in a photo, likeliest first. Each can be a step of a plan."""
         return await in_turn(models, studio.things_at, entry_of(place.photo), place)
 
-    @app.put(UPLOADS + "/{photo}/correction")
-    def correct(photo: str, correction: Correction) -> Correction:
+    @app.put(UPLOADS + "/{photo}/correction", responses={409: {"model": Clash}})
+    def correct(photo: str, change: Change) -> Correction:
         """Store a person's caption for a photo."""
-        return Correction(caption=album.correct(entry_of(photo), correction.caption))
+        return Correction(caption=album.correct(entry_of(photo), change.caption, change.replaces))
 
     @app.get("/api/corrections.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
     def download_corrections() -> Response:
@@ -96,6 +107,8 @@ def make_app(studio: Studio, album: Album, host: str) -> FastAPI:
 
 
 def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, ChangedElsewhere):
+        return JSONResponse(Clash(detail=str(error), stored=error.stored).model_dump(), 409)
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
         status, reason = 422, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}."
@@ -107,7 +120,4 @@ def _refuse(_: Request, error: Exception) -> Response:
 
 
 def _as_jpeg(path: Path) -> bytes:
-    photo, buffer = read_photo(path), io.BytesIO()
-    photo.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
-    photo.save(buffer, "JPEG", quality=88, comment="")
-    return buffer.getvalue()
+    return as_jpeg(read_photo(path), SHOWN_SIDE, quality=88)

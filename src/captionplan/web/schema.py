@@ -27,6 +27,9 @@ class ModelInfo(BaseModel):
 class Models(BaseModel):
     models: list[ModelInfo] = Field(description="The first is the default.")
     named: int = Field(description="How many of them were named on the command line.")
+    finetune: str = Field(
+        "", description="The shell command that learns from corrections.csv, in the server's working folder."
+    )
 
 
 class PhotoInfo(BaseModel):
@@ -37,6 +40,18 @@ class PhotoInfo(BaseModel):
 
 class Correction(_Asked):
     caption: str = Field(max_length=MOST_LETTERS, description="An empty one removes the correction.")
+
+
+class Change(Correction):
+    replaces: list[str] | None = Field(
+        None,
+        max_length=MOST_ITEMS,
+        description="If given, it is refused with 409 unless the stored caption, or empty, is among these.",
+    )
+
+
+class Clash(Refusal):
+    stored: str = Field(description="The caption that the photo has.")
 
 
 class Step(BaseModel):

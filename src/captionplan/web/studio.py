@@ -34,6 +34,9 @@ class Studio:
             for name, own in options.items()
         ]
         self.models = Models(models=models, named=len(self._loaded) if runs else 0)
+        self.start = (
+            runs[0] if runs and not predictors[0].model.method.reads_trees else None
+        )  # for `finetune`
         self._read = lru_cache(PICTURES_KEPT)(_read)
 
     def captions(self, entry: Entry, asked: Steering) -> Captions:
@@ -70,7 +73,7 @@ def _typed_plan(plan: Sequence[str | Step], regions: int) -> list[str | PlanStep
     free = set(range(regions))
     for step in plan:
         if isinstance(step, str) or step.region not in free:
-            typed.append(step if isinstance(step, str) else step.label)
+            typed.append(step if isinstance(step, str) else PlanStep(step.label))
         else:
             typed.append(PlanStep(step.label, region=step.region))
             free.remove(step.region)

@@ -1,6 +1,6 @@
-// Calls to the server. A refusal becomes an Error with the server's own message.
+// Calls to the server. A refusal becomes an Error with the server's own message, and its other fields.
 
-export async function call(method, path, body) {
+export async function call(method, path, body, options) {
   const isFile = body instanceof Blob;
   let response;
   try {
@@ -8,12 +8,12 @@ export async function call(method, path, body) {
       method,
       headers: body === undefined ? {} : {"Content-Type": isFile ? "application/octet-stream" : "application/json"},
       body: isFile ? body : JSON.stringify(body),
-      keepalive: method === "PUT",  // a correction is still saved if the page is closing
+      ...options,
     });
   } catch {
     throw new Error("The server does not answer. Is `captionplan serve` still running?");
   }
   const content = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(content.detail ?? `The server failed, with status ${response.status}.`);
+  if (!response.ok) throw Object.assign(new Error(content.detail ?? `The server failed, with status ${response.status}.`), content);
   return content;
 }

@@ -5,6 +5,8 @@ import {box, branch, chip, colour, make} from "./elements.js";
 import {pointable, reorderable} from "./gestures.js";
 
 const UNSTEERED = {plan: [], ban: [], phrases: []}, OTHERS = 4;
+// An answer that comes late must not take the keys from someone who has begun to type.
+const focus = element => document.activeElement.matches("textarea, input") || element.focus({preventScroll: true});
 const steerings = new Map();  // by photo and model, so that going through a folder and back loses no edit
 
 export class Panel {
@@ -101,13 +103,13 @@ export class Panel {
   // A step is found by its label, since an earlier edit may yet move it.
   rearrange(place, change) {
     const {label} = this.written.plan[place];
-    let focus = 0;
+    let landed = 0;
     this.edit(() => {
       const plan = [...this.written.plan], from = plan[place]?.label === label ? place : plan.findIndex(step => step.label === label);
       if (from < 0) return null;
-      focus = change(plan, from, plan.splice(from, 1)[0]);
+      landed = change(plan, from, plan.splice(from, 1)[0]);
       return {plan};
-    }, () => (this.part(".plan").children[focus] ?? this.part(".add-step input")).focus({preventScroll: true}));
+    }, () => focus(this.part(".plan").children[landed] ?? this.part(".add-step input")));
   }
 
   move(place, to) {
@@ -156,7 +158,7 @@ export class Panel {
     }));
     this.part(".tree").replaceChildren(written.tree ? branch(written.tree) : "");
     this.part(".bans").replaceChildren(...steering.ban.map(text => chip([text], `the ban on ${text}`, () =>
-      this.edit(() => ({ban: this.steering.ban.filter(own => own !== text)}), () => this.part(".add-ban input").focus()))));
+      this.edit(() => ({ban: this.steering.ban.filter(own => own !== text)}), () => focus(this.part(".add-ban input"))))));
     this.offerOthers(steering.ban);
   }
 
