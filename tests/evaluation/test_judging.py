@@ -82,6 +82,8 @@ def test_two_tabs_add_up_and_a_second_judge_starts_clean(judging, visit):
     for name, count in (("One", 4), ("Two", 0), ("one", 4)):
         page.fill("[name=judge]", name)
         page.keyboard.press("Tab")
+        if name == "Two":
+            page.click("#another")
         assert answered(page) == count
     page.on("dialog", lambda dialog: dialog.accept())
     page.click("#clear")
@@ -157,3 +159,57 @@ def test_kappa_and_the_sign_test_at_their_ends():
     assert fleiss_kappa([Counter(win=1, lose=1)] * 5) == -1
     assert fleiss_kappa([Counter(win=3)] * 2) is None
     assert (sign_test(0, 0), sign_test(5, 5), sign_test(0, 10)) == (1, 1, 2 / 1024)
+
+
+def chosen(page):
+    return page.locator(":checked").evaluate_all("all => all.map(own => `${own.name} ${own.value}`)")
+
+
+def rename(page, name):
+    page.fill("[name=judge]", name)
+    page.keyboard.press("Tab")
+
+
+@pytest.fixture
+def judged(judging, visit):
+    page = visit(judging / "judge.html")
+    rename(page, "One")
+    page.check("[name=fluency-0][value=a]")
+    return page
+
+
+@pytest.mark.parametrize("between", [lambda page: page.reload(), lambda page: page.click("#save")])
+def test_a_second_judge_who_just_starts_clicking_changes_nothing_of_the_first(judged, between):
+    between(judged)
+    judged.check("[name=fluency-0][value=b]")
+    judged.keyboard.press("Escape")
+    expect(judged.locator("[name=fluency-0][value=a]")).to_be_checked()
+    judged.check("[name=fluency-0][value=b]")
+    judged.click("#another")
+    rename(judged, "Two")
+    assert chosen(judged) == ["fluency-0 b"]
+    rename(judged, "One")
+    assert chosen(judged) == ["fluency-0 a"]
+
+
+def test_a_corrected_name_keeps_its_answers(judged):
+    rename(judged, "")
+    rename(judged, "One More")
+    judged.click("#same")
+    judged.reload()
+    assert (judged.input_value("[name=judge]"), chosen(judged)) == ("One More", ["fluency-0 a"])
+
+
+def test_saved_is_said_only_while_it_is_true(judged):
+    judged.locator("[value=tie]").evaluate_all("all => all.forEach(own => own.click())")
+    judged.click("#save")
+    expect(judged.locator("#notice")).to_have_text("Saved. Thank you.")
+    judged.check("[name=fluency-0][value=b]")
+    judged.click("#same")
+    expect(judged.locator("#notice")).to_have_text("Your file lacks the latest changes. Save again.")
+
+
+def test_the_order_of_sides_is_not_the_same_on_every_page(key, finished_run, compcap_run, scenes, tmp_path):
+    judge((compcap_run, finished_run), Stored.of(scenes, split="train"), tmp_path, 10, 0, False)
+    other = json.loads((tmp_path / "key.json").read_text())
+    assert [pair["first_is"] for pair in other["pairs"]] != [pair["first_is"] for pair in key["pairs"]]

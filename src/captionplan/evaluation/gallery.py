@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from captionplan.data.storage import write_text
+from captionplan.data.tokenizer import as_text
 from captionplan.errors import InputError
 from captionplan.inference.backdrop import backdrop
 from captionplan.inference.predictor import Prediction, Predictor
@@ -17,6 +18,7 @@ from captionplan.metrics.scoring import cider_of_each
 from captionplan.progress import track
 from captionplan.reports.cards import Card, gallery_page
 from captionplan.runtime.outputs import check_gallery_out
+from captionplan.runtime.privacy import run_names, shared_ids, short_names
 
 
 def gallery(
@@ -36,7 +38,8 @@ def gallery(
     tried = subjects.first(limit) if isinstance(subjects, Photos) else subjects
     made = predict_with_each(predictors, tried, requests)
     captioned = {own[0].picture.id for own in made}
-    dropped = [str(image) for image in tried.ids if image not in captioned]
+    names, ids = run_names(runs), shown_ids(tried)
+    dropped = [ids[image] for image in tried.ids if image not in captioned]
     scored = isinstance(subjects, Stored) and len(made) > 1
     scores = [_scores(own) for own in zip(*made, strict=True)] if scored else []
     order = sorted(range(len(made)), key=lambda i: scores[0][i] if scores else i)[:limit]
@@ -45,23 +48,32 @@ def gallery(
         picture, kind = made[i][0].picture, predictors[0].kind
         panels = [
             replace(
-                predictor.draw(own.picture, own.results[0], asked), score=scores[run][i] if scores else None
+                predictor.draw(own.picture, own.results[0], asked),
+                model=names[run],
+                score=scores[run][i] if scores else None,
             )
             for run, (predictor, own, asked) in enumerate(zip(predictors, made[i], requests, strict=True))
         ]
-        return Card(str(picture.id), backdrop(picture, kind), panels, picture.references)
+        return Card(ids[picture.id], backdrop(picture, kind), panels, list(map(as_text, picture.references)))
 
     cards = list(map(card, track(order, "Drawing", len(order))))
-    title = f"Captions by {' and '.join(predictor.name for predictor in predictors)}"
-    notes = [*_steering(request, dropped), *_notes(predictors, subjects, scores, len(order))]
+    title = f"Captions by {' and '.join(names)}"
+    notes = [*_steering(request, dropped), *_notes(predictors, names, subjects, scores, len(order))]
     write_text(out, gallery_page(cards, title, notes))
+
+
+def shown_ids(subjects: Subjects) -> dict[str | int, str]:
+    """What a page may call each image. A photo's id is the path that it was given by."""
+    ids = subjects.ids
+    names = short_names(map(str, ids)) if isinstance(subjects, Photos) else {}
+    return {image: names.get(str(image), str(shared)) for image, shared in shared_ids(ids).items()}
 
 
 def _steering(request: Request, dropped: Sequence[str]) -> Iterator[str]:
     if request.plan:
         yield f"Steered: the plan {' > '.join(map(str, request.plan))} was typed."
     if request.phrases:
-        yield f"Steered: the phrases {', '.join(map(' '.join, request.phrases))} were typed."
+        yield f"Steered: the phrases {as_text(', '.join(map(' '.join, request.phrases)))} were typed."
     if dropped:
         yield f"Left out, since a thing in the plan was not found there: {', '.join(dropped)}."
 
@@ -82,7 +94,11 @@ def _scores(made: Sequence[Prediction]) -> list[float]:
 
 
 def _notes(
-    predictors: Sequence[System], subjects: Subjects, scores: list[list[float]], shown: int
+    predictors: Sequence[System],
+    names: Sequence[str],
+    subjects: Subjects,
+    scores: list[list[float]],
+    shown: int,
 ) -> Iterator[str]:
     total = len(subjects)
     if isinstance(subjects, Stored):
@@ -92,9 +108,11 @@ def _notes(
         yield f"{total} of the {named} images of {dataset.reference['name']}, each above its references."
         if any(map(dataset.is_made_up, splits)):
             yield "The dataset came with no such split, so `prepare` drew one at random."
-        for predictor in (own for own in predictors if isinstance(own, Predictor)):
-            if seen := predictor.model.checkpoint.has_seen(dataset, subjects.images):
-                yield f"Not held out: {predictor.name} was trained on {len(seen)} of them."
+        for name, own in zip(names, predictors, strict=True):
+            if isinstance(own, Predictor) and (
+                seen := own.model.checkpoint.has_seen(dataset, subjects.images)
+            ):
+                yield f"Not held out: {name} was trained on {len(seen)} of them."
     if scores:
         means = " and ".join(f"{fmean(own):.1f}" for own in scores)
         yield f"Worst first, by the first run's CIDEr-D. Over the {len(scores[0])} captioned it is {means}."
