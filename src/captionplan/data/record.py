@@ -11,6 +11,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from captionplan.data.storage import Format, write_text
 from captionplan.errors import InputError
+from captionplan.runtime.privacy import without_paths
 
 FORMAT = Format("record", 1)
 FOLDER = "records"  # in a run's folder, or a study's
@@ -109,6 +110,8 @@ class Record:
     caveats: dict[str, str] = field(default_factory=dict)  # why a score favours this model
 
     def __post_init__(self) -> None:
+        for name in ("dataset", "search", "models", "phrases_from", "unavailable"):  # a record is passed on
+            object.__setattr__(self, name, without_paths(getattr(self, name)))
         for name in ("image_scores", "image_weights"):
             if any(len(values) != self.images for values in getattr(self, name).values()):
                 raise ValueError(f"{name} has not one value for each image")

@@ -29,6 +29,7 @@ from captionplan.runs.run_folder import CAPTIONS, records_folder
 from captionplan.runtime import provenance
 from captionplan.runtime.devices import Devices
 from captionplan.runtime.outputs import check_results_out, check_writable
+from captionplan.runtime.privacy import shared_ids
 
 
 def evaluate(
@@ -96,7 +97,8 @@ def evaluate(
         results = caption_split(models, dataset, given, request, ranks) if writes else []
     if not ranks.leads:
         raise SystemExit(0)
-    captions = list(map(_entry, results))
+    ids = shared_ids(image.id for image in dataset.images)
+    captions = [_entry(own) | {"image_id": ids[own[0].image]} for own in results]
     plain = [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions]
     if out is not None:
         has_plans = "plan" in method.options or any(own[0].plan for own in results)

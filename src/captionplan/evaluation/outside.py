@@ -17,6 +17,7 @@ from captionplan.metrics.scoring import Scorer, cider_of_each
 from captionplan.metrics.sources import Sources, objects_fingerprint
 from captionplan.progress import say
 from captionplan.reports.gather import gather, is_record
+from captionplan.runtime.privacy import shared_ids, short_names
 
 STAGE = "results"  # in place of a model's
 
@@ -51,6 +52,7 @@ def results_record(
     dataset = {key: dataset[key] for key in ("name", "fingerprint")}
     identity, objects = fingerprint(texts), objects_fingerprint(scorer.images)
     model = {"id": identity, "stage": STAGE, "seed": 0, "parameters": None, "dataset": dataset, "cost": []}
+    ids = shared_ids(image.id for image in truth.known)
     return Record(
         dataset=dataset | ({"objects": objects} if objects else {}),
         split=split,
@@ -66,7 +68,7 @@ def results_record(
         models=[model | {"recipe": {"model": {"name": name}}}],
         commit=None,
         cost={},
-        captions=[{"image_id": truth.known[at].id, "caption": text} for at, text in captions.items()],
+        captions=[{"image_id": ids[truth.known[at].id], "caption": text} for at, text in captions.items()],
         made_up_split=split in truth.made_up,
         **vars(card),
     )
@@ -95,8 +97,9 @@ def records_and_results(
     truth = References.read(references, fields)
     hosts = _hosts(records, truth)
     stems = [path.stem.removesuffix(".results") for path in files]
+    names = short_names(map(str, files))
     for number, (path, stem) in enumerate(zip(files, stems, strict=True), 1):
-        name, captions = stem if stems.count(stem) == 1 else str(path), truth.captions_in(path, fields)
+        name, captions = stem if stems.count(stem) == 1 else names[str(path)], truth.captions_in(path, fields)
         joined = [(host, order) for host, order in hosts if captions.keys() >= set(order)]
         for host, order in joined:
             own = {at: captions[at] for at in order}

@@ -4,9 +4,11 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 
 from captionplan.data.record import at_point
+from captionplan.data.tokenizer import as_text
 from captionplan.reports.rows import COMPARED
 from captionplan.reports.tables import Table
 from captionplan.reports.templates import render
+from captionplan.runtime.privacy import shared_ids
 
 SAMPLES = 3
 
@@ -51,5 +53,7 @@ def _samples(table: Table) -> dict[str, list[tuple[str, str]]]:
     for row in table.rows:
         for entry in row.records[0].captions[:SAMPLES]:
             label = at_point(row.label, row.x)
-            found.setdefault(str(entry.get("image_id")), []).append((label, entry.get("caption", "")))
-    return found
+            found.setdefault(str(entry.get("image_id")), []).append(
+                (label, as_text(entry.get("caption", "")))
+            )
+    return dict(zip(map(str, shared_ids(found).values()), found.values(), strict=True))

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 from captionplan.errors import InputError
 from captionplan.progress import say
+from captionplan.runtime.privacy import without_paths
 from captionplan.settings import bounded
 
 Mode = Literal["offline", "online", "disabled"]
@@ -19,6 +20,15 @@ MODES: dict[str, Mode] = {
     "run": "online",
     "shared": "online",
     "disabled": "disabled",
+}
+# Unasked, W&B notes the host, the user, the command line, the working folder and the repository there.
+DISCREET = {
+    "console": "off",
+    "host": "",
+    "disable_git": True,
+    "disable_code": True,
+    "x_disable_meta": True,
+    "x_save_requirements": False,
 }
 
 
@@ -75,8 +85,8 @@ def wandb_run(settings: LoggingSettings, folder: Path, **details: Any) -> Iterat
             dir=folder,
             mode=settings.wandb,
             reinit="default" if alone else "create_new",
-            settings=wandb.Settings(console="off"),
-            **details,
+            settings=wandb.Settings(**DISCREET),
+            **without_paths(details),
         )
     except Exception:
         if alone:
