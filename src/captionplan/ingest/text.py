@@ -1,12 +1,8 @@
 """Lines of a text file that a person saved."""
 
-import codecs
 import re
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
-
-from bs4 import UnicodeDammit
 
 from captionplan.errors import InputError
 from captionplan.ingest.downloads import check_not_binary
@@ -14,9 +10,13 @@ from captionplan.ingest.workbooks import is_workbook, workbook_text
 from captionplan.progress import say
 
 MAX_BYTES = 1_000_000_000
-WESTERN = "windows-1252"  # what Excel's plain CSV is, in western Europe and the Americas
 MAX_LINE = 100_000  # characters
 MAX_TITLE_LINES = 10
+
+WESTERN = "cp1252"  # what Excel's plain CSV is, in western Europe and the Americas
+# Such a file does not name its code page. These are the same bytes in every Latin code page of Windows.
+_CERTAIN = frozenset("äöüÄÖÜßéÉóÓ‘’“”„«»–—…•€°©®™×§±")  # noqa: RUF001
+_SHORT_WORD = re.compile(r"\W*[AaI]|[\W\d]")
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -74,25 +74,42 @@ def whole_text(path: Path) -> str:
     if is_workbook(path):
         return workbook_text(path)
     check_not_binary(path)
-    if (data := path.read_bytes()) in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE):
-        return ""
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", WESTERN])
-    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
-    if (
-        "\0" in text[:100]
-        or decoded.contains_replacement_characters
-        or not encoding.startswith(("utf", WESTERN))
-    ):
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    if encoding == WESTERN:
-        if len(re.findall(rb"[\xc2-\xf4][\x80-\xbf]+", data)) > data.decode(errors="replace").count("\ufffd"):
-            raise InputError(
-                f"{path} is UTF-8 text with some damaged characters. Correct them, and save it again."
-            )
-        _note_western(path, next((word for word in text.split() if not word.isascii()), ""))
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decoded(path, path.read_bytes())[0].replace("\r\n", "\n").replace("\r", "\n")
 
 
-@cache
-def _note_western(path: Path, word: str) -> None:
-    say(f"{path} is read as Western European text. If {word[:40]!r} is wrong, save the file as UTF-8.")
+def decoded(path: Path, data: bytes) -> tuple[str, str]:
+    """The text of a file's bytes, and its codec: `utf-8`, `utf-8-sig`, `utf-16` or `WESTERN`."""
+    import chardet  # slow to import
+
+    remedy = 'Save it as UTF-8, which Excel calls "CSV UTF-8".'
+    allowed = ["utf-8", "utf-8-sig", "utf-16", WESTERN]
+    found = chardet.detect(
+        data,
+        max_bytes=len(data) + 1,
+        include_encodings=allowed,
+        no_match_encoding="utf-8",
+        compat_names=False,
+    )
+    try:
+        text = data.decode(encoding := found["encoding"] or "utf-8")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text, or has damaged characters. {remedy}") from error
+    if "\0" in text[:100]:
+        raise InputError(f"{path} is not UTF-8 text. {remedy}")
+    if encoding == WESTERN and (word := _doubtful_word(text)):
+        number = text.count("\n", 0, word.start()) + 1
+        raise InputError(
+            f"{path} is not UTF-8 text, or has damaged characters, so {word[0][:40]!r} on line {number} "
+            f"cannot be read for certain. {remedy}"
+        )
+    return text, encoding
+
+
+def _doubtful_word(text: str) -> re.Match[str] | None:
+    """Other scripts use the same bytes, but not as the lesser part of a word in Latin letters."""
+    for word in re.finditer(r'[^\s,;|".!?()]+', text):
+        if own := [letter for letter in word[0] if not letter.isascii()]:
+            is_latin = 2 * len(own) < len(word[0]) or _SHORT_WORD.fullmatch(word[0])
+            if not (is_latin and _CERTAIN.issuperset(own)):
+                return word
+    return None
