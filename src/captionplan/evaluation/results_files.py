@@ -1,6 +1,5 @@
 """Any system's captions from a file, joined to their references."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -16,7 +15,6 @@ from captionplan.metrics.sources import images_of
 from captionplan.progress import say
 
 SAMPLE, MOSTLY = 100, 0.9  # so many results are compared with their references, and this share is too many
-_MARKER = re.compile(r"(?i)</?(?:s|start|end|bos|eos|sos|pad)>|\[(?:cls|sep|pad)\]|\b(?:start|end)seq\b")
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,9 @@ class References:
     def read(cls, path: Path, fields: Fields = NO_FIELDS) -> Self:
         if path.is_dir():
             from captionplan.data.dataset import MANIFEST, Dataset  # h5py is slow to import
+            from captionplan.ingest.captions.sidecars import has_sidecars
 
-            if (path / MANIFEST).exists() or not any(path.rglob("*.[tT][xX][tT]")):
+            if (path / MANIFEST).exists() or not has_sidecars(path):
                 dataset = Dataset.load(path)
                 known = [Described(image.id, None, image.split, image.references) for image in dataset.images]
                 return cls(
@@ -58,7 +57,7 @@ class References:
             raise InputError(
                 f'{results} has no captions. Write [{{"image_id": 1, "caption": "a dog"}}, ...].'
             )
-        found = match([[str(row.image) for row in rows]], namings(self.known))
+        found = match(namings([Described(row.image, row.alias) for row in rows]), namings(self.known))
         if strangers := [row.image for row, at in zip(rows, found, strict=True) if at is None]:
             raise InputError(
                 f"{len(strangers)} ids in {results} have no references in {self.path}: {some(strangers)}. "
@@ -76,8 +75,6 @@ class References:
             say(f"{results}: {len(flawed)} error cells are scored as empty captions, of {some(flawed)}.")
         if empty := [row.image for row in rows if not (row.flaw or row.caption)]:
             say(f"Warning: {len(empty)} of the {len(rows)} captions in {results} are empty: {some(empty)}.")
-        if marker := next(filter(None, (_MARKER.search(row.caption) for row in rows[:SAMPLE])), None):
-            say(f"Warning: {results} has tokens such as {marker[0]}, which count as words. Take them out.")
         captions = self._scorable(results, captions)
         self._check_not_references(results, captions, next((row.doubt for row in rows if row.doubt), None))
         return captions

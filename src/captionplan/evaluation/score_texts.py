@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from captionplan.errors import InputError, some
+from captionplan.ingest.captions.row import without_markup
 from captionplan.ingest.objects import class_name
 from captionplan.metrics.catalogue import choose_metrics
 from captionplan.metrics.metric import ScoredImage
@@ -46,7 +47,9 @@ def score(
             )
     if not all(isinstance(text, str) for own in (texts, *truths) for text in own):
         raise InputError("Each caption and reference has to be a string. For a Result, give its `.caption`.")
-    images = [ScoredImage(image, own) for image, own in zip(ids, truths, strict=True)]
+    images = [
+        ScoredImage(image, list(map(without_markup, own))) for image, own in zip(ids, truths, strict=True)
+    ]
 
     sources = Sources(_path(captions, objects, "objects"), _path(captions, photos, "photos"), option="`{}`")
     if objects is not None and sources.objects is None:
@@ -60,7 +63,7 @@ def score(
 
     chosen = choose_metrics(metrics if isinstance(metrics, str | None) else ",".join(metrics))
     scorer = Scorer(chosen, images, sources)
-    found = scorer(texts)
+    found = scorer(list(map(without_markup, texts)))
     for name in found.unavailable.keys() - scorer.unavailable.keys():
         say(f"{name} is left out: {found.unavailable[name]}")
     return found.scores

@@ -9,8 +9,8 @@ from captionplan.errors import InputError
 from captionplan.ingest.captions.json_files import as_records, parse_json
 from captionplan.ingest.captions.recognise import MAX_BYTES, is_json
 from captionplan.ingest.captions.row import row
-from captionplan.ingest.captions.table import cells_at, top_readings
-from captionplan.ingest.text import lines_of, trimmed, whole_text
+from captionplan.ingest.captions.table import records, top_readings
+from captionplan.ingest.text import lines_of, whole_text
 
 IMAGE_NAMES = ("image_id", "image", "file_name", "filename", "image_name", "photo", "id")  # the first found
 PLAN_NAMES = ("plan", "plans")
@@ -74,14 +74,10 @@ def _table(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     while not names[-1]:
         names.pop()
     names = [f"{name}.{i}" if name in names[:i] else name for i, name in enumerate(names)]
-    at += 1
-    while at < len(lines):
-        (number, line), (cells, used) = lines[at], cells_at(lines, at, separator)
-        at += used
-        if not trimmed(line):
-            continue
+    image = next(names.index(name) for name in IMAGE_NAMES if name in names)
+    for place, _, cells in records(path, lines, at, separator, image):
         own, rest = cells[: len(names) - 1], cells[len(names) - 1 :]
         if any(rest[1:]) and names[-1] not in PLAN_NAMES:
-            raise InputError(f"{path}, line {number} has more cells than the header. Put the plan in quotes.")
+            raise InputError(f"{place} has more cells than the header. Put the plan in quotes.")
         own += [""] * (len(names) - 1 - len(own))
-        yield f"{path}, line {number}", dict(zip(names, [*own, ",".join(rest)], strict=True))
+        yield place, dict(zip(names, [*own, ",".join(rest)], strict=True))

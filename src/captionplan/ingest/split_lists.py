@@ -1,8 +1,7 @@
 """Lists of the images in a split: one name a line, a table, JSON, or any caption file."""
 
-import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from captionplan.errors import InputError
 from captionplan.ingest.captions.columns import NO_FIELDS, Fields, find_columns, image_columns, split_column
 from captionplan.ingest.captions.recognise import holds_captions, is_json, read_rows
 from captionplan.ingest.captions.row import row, split_named
-from captionplan.ingest.captions.table import Lines, top_readings
+from captionplan.ingest.captions.table import Lines, records, top_readings
 from captionplan.ingest.downloads import check_download
 from captionplan.ingest.text import MAX_TITLE_LINES, lines_of, note_title, trimmed, unquoted, whole_text
 from captionplan.progress import say
@@ -117,7 +116,8 @@ def _in_table(path: Path, numbered: Lines, fields: Fields) -> Listed | None:
     readings = top_readings(numbered)
     if any(find_columns(tuple(cells), False, fields) for *_, cells in readings):
         return None
-    for at, separator, cells in readings:
+    # A header comes first, as there may be rows above it.
+    for at, separator, cells in sorted(readings, key=lambda own: not image_columns(own[2], fields)):
         below = next((own for i, other, own in readings if i > at and other == separator), cells)
         if not (any(cells[1:]) and any(below[1:])):
             continue
@@ -131,50 +131,32 @@ def _in_table(path: Path, numbered: Lines, fields: Fields) -> Listed | None:
             start, image, sample = at, 0, cells
         else:
             continue
-        for number, line in numbered[:at]:
-            if trimmed(line):
-                note_title(path, number, line.strip())
         flags = {
             i: own
             for i, name in enumerate(cells)
             if (own := _split(re.sub(r"(?i)^(?:is|in)[_ ]?", "", name)))
         }
-        if start > at and (
-            flags := {i: own for i, own in flags.items() if sample[i:] and sample[i].lower() in _FLAGS}
-        ):
-            return list(_flagged(path, numbered[start:], separator, image, flags))
+        flags = {
+            i: own for i, own in flags.items() if start > at and sample[i:] and sample[i].lower() in _FLAGS
+        }
         if (split := split_column(cells)) is None:
             split = next((i for i, cell in enumerate(sample) if _split(cell) and i != image), None)
-        return list(_rows(path, numbered[start:], separator, image, split))
+        listed: Listed = []
+        for place, _, found in records(path, numbered, at, separator, image, headed=start > at):
+            if name := (own_cells := dict(enumerate(found))).get(image):
+                given = None if flags or split is None else own_cells.get(split)
+                name, given = _entry(place, name, given)
+                listed.append((name, _flagged(place, own_cells, flags) if flags else given))
+        return listed
     return None
 
 
-def _rows(
-    path: Path, numbered: Lines, separator: str, image: int, split: int | None
-) -> Iterator[tuple[str, str | None]]:
-    for number, line in numbered:
-        cells = dict(enumerate(next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
-        if name := cells.get(image, "").strip():
-            yield _entry(
-                f"{path}, line {number}", name, None if split is None else cells.get(split, "").strip()
-            )
-
-
-def _flagged(
-    path: Path, numbered: Lines, separator: str, image: int, flags: dict[int, str]
-) -> Iterator[tuple[str, str | None]]:
-    """Columns such as `is_val`, which say yes or no. One with no yes is in train, unless it says not."""
-    for number, line in numbered:
-        cells = dict(enumerate(next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
-        said = {split: cells.get(i, "").strip().lower() for i, split in flags.items()}
-        if odd := [value for value in said.values() if value not in _FLAGS]:
-            raise InputError(f"{path}, line {number}: {odd[0][:40]!r} is neither true nor false.")
-        if name := cells.get(image, "").strip():
-            otherwise = "no split" if "train" in said else "train"
-            yield (
-                _entry(f"{path}, line {number}", name)[0],
-                next((own for own in said if _FLAGS[said[own]]), otherwise),
-            )
+def _flagged(place: str, cells: dict[int, str], flags: dict[int, str]) -> str:
+    """Columns such as `is_val`, which say yes or no. A row with no yes is in train, unless it says not."""
+    said = {split: cells.get(i, "").lower() for i, split in flags.items()}
+    if odd := [value for value in said.values() if value not in _FLAGS]:
+        raise InputError(f"{place}: {odd[0][:40]!r} is neither true nor false.")
+    return next((split for split in said if _FLAGS[said[split]]), "no split" if "train" in said else "train")
 
 
 def _one_a_line(path: Path, numbered: Lines, is_known: Callable[[str], bool]) -> list[str]:

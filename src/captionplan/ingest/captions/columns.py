@@ -10,8 +10,9 @@ from typing import Any
 
 import orjson
 
+from captionplan.data.ids import is_file_name
 from captionplan.errors import InputError, some
-from captionplan.ingest.captions.row import Row, row, split_named
+from captionplan.ingest.captions.row import SERVED, Row, row, split_named
 
 MOST_LISTED = 40  # fields, in a message
 
@@ -82,9 +83,10 @@ class Columns:
     split_is_certain: bool = True
     header: tuple[str, ...] = ()
     others: tuple[int, ...] = ()  # in a file of results, the other fields that might hold the system's words
+    image_is_certain: bool = True  # and not a field such as `id`, which may be a running number
 
     def rows(self, place: str, values: Sequence[Any]) -> Iterator[Row]:
-        others = [at for at in self.others if _is_prose(values[at], fewest=1)]
+        others = [at for at in self.others if at < len(values) and _is_prose(values[at], fewest=1)]
         if rivals := [at for at in others if _MAYBE_WRITTEN.search(_plain(self.header[at]))]:
             raise InputError(f"{place}: {self._question(rivals)}")
         prose = [at for at in others if _is_prose(values[at], fewest=2)]
@@ -92,9 +94,12 @@ class Columns:
         split, alias = (None if at is None else values[at] for at in (self.split, self.alias))
         if not self.split_is_certain:
             split = split_named(str(split))
+        image = values[self.image]
+        if not self.image_is_certain and (photo := next(filter(_names_a_file, values), None)):
+            image, alias = (photo, None) if SERVED.match(photo) else (image, photo)
         texts = [text for at in self.captions for text in _texts(values[at])]
         for text in [text for text in texts if text not in ("", None)] or [""]:
-            found = row(place, values[self.image], text, split, alias)
+            found = row(place, image, text, split, alias)
             yield found._replace(doubt=doubt) if doubt else found
 
     def _question(self, rivals: list[int]) -> str:
@@ -120,7 +125,8 @@ def find_columns(
     if not (keys and captions):
         return None
     alias, certain = next(iter(keys[1:]), None), bool(_matching(names, _SPLIT))
-    return Columns(keys[0], captions, split_column(header), alias, certain, header, tuple(others))
+    named = bool(fields.among(fields.image, header) or _matching(names, (*_ID, *_NAME)))
+    return Columns(keys[0], captions, split_column(header), alias, certain, header, tuple(others), named)
 
 
 def image_columns(header: Sequence[str], fields: Fields = NO_FIELDS) -> list[int]:
@@ -159,6 +165,10 @@ def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
     return next(filter(None, found), [])
 
 
+def _names_a_file(value: Any) -> bool:
+    return isinstance(value, str) and is_file_name(value) and (" " not in value or "/" in value)
+
+
 def _is_prose(value: Any, fewest: int) -> bool:
     """Whether it has so many words. Text in other scripts may have no spaces."""
     text = value[0] if isinstance(value, list) and value else value
@@ -170,10 +180,12 @@ def _is_prose(value: Any, fewest: int) -> bool:
 def _texts(value: Any) -> list[Any]:
     """A cell may hold a list, as JSON, Python or NumPy (with no commas) writes one."""
     with suppress(ValueError, SyntaxError):
-        if isinstance(value, str) and value.startswith('[{"'):
+        if isinstance(value, str) and value.startswith(('[{"', '{"text"')):
             value = orjson.loads(value)
         elif isinstance(value, str) and re.fullmatch(rf"\[\s*(?:(?:{_QUOTED})[,\s]*+)++\]", value):
             value = list(map(ast.literal_eval, re.findall(_QUOTED, value)))
+    if isinstance(value, dict):
+        value = value.get("text", value)  # Label Studio's several answers
     values = value if isinstance(value, list) else [value]
     words = [each for each in values if isinstance(each, str) and len(each.split()) == 1]
     if len(words) == len(values) > 1 and _JOINING.intersection(map(str.lower, words)):

@@ -117,9 +117,28 @@ def _flattened(place: str, record: dict[str, Any]) -> dict[str, Any]:
         if len(answers) > 1:
             raise InputError(f"{place} has {len(answers)} answers. Keep only the one that is the caption.")
         record = {"caption": answers} | record
+    if isinstance(record.get("annotations"), list) and isinstance(record.get("data"), dict):
+        record = _task(place, record)
     if "id" not in record:
         return record
     return {key: own for key, own in record.items() if not (isinstance(own, list) and image_columns([key]))}
+
+
+def _task(place: str, task: dict[str, Any]) -> dict[str, Any]:
+    """Label Studio's task: its photo, and what people typed and did not cancel, by the name of each box."""
+    typed: dict[str, list[Any]] = {}
+    try:
+        for annotation in task["annotations"]:
+            for result in [] if annotation.get("was_cancelled") else annotation["result"]:
+                if result["type"] == "textarea":
+                    text = result["value"]["text"]
+                    typed.setdefault(result["from_name"], []).extend(
+                        [text] if isinstance(text, str) else text
+                    )
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{place} has annotations that are not as Label Studio exports them.") from error
+    shown = {key: own for key, own in task["data"].items() if not find_columns(("image", key))}
+    return {"id": task.get("id"), **shown, **(typed or {"caption": []})}
 
 
 def _judged(found: Row, record: dict[str, Any]) -> Row:

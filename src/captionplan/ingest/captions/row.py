@@ -13,6 +13,10 @@ ERROR_CELLS = "error cells such as #N/A"
 _ERROR_CELL = re.compile(
     r"#[¡¿]?[^\Wa-z][^\sa-z]{1,14}[!?]|#(?:\w/\w|NV|N\.A\.)|Err:\d+|[Nn]/[Aa]|<NA>|NA|nan|NaN|null|NULL|None"
 )
+_ENTITY = re.compile(r"\[/EN#\d+(?:/\w+)* ([^][]*)\]")  # Flickr30k Entities' mark around a phrase
+_MARKER = re.compile(r"(?i)</?(?:s|start|end|bos|eos|sos|pad)>|\[(?:cls|sep|pad)\]|\b(?:start|end)seq\b")
+# What Label Studio puts before the name of a photo that it serves.
+SERVED = re.compile(r"^(?:https?://[^/]+)?/data/(?:upload/(?:\d+/)?(?:[0-9a-f]{8}-)?|local-files/\?d=)")
 _SPLITS = {
     "train": "train", "training": "train", "restval": "train",
     "val": "val", "valid": "val", "validation": "val", "dev": "val",
@@ -39,6 +43,7 @@ def row(place: str, image: Any, caption: Any, split: Any = None, alias: Any = No
         image = int(image)
     if isinstance(image, str):
         image = _without_number(image.strip()) if "#" in image else image.strip()
+        image = SERVED.sub("", image)
     if type(image) not in (str, int) or image == "":
         raise InputError(f"{place}: the image has no name or id. Give one on every row.")
     if not isinstance(caption, str | None):
@@ -49,9 +54,14 @@ def row(place: str, image: Any, caption: Any, split: Any = None, alias: Any = No
     if named is None and split not in (None, ""):
         raise InputError(f"{place}: the split is {str(split)[:40]!r}. Write train, val or test.")
     # A spreadsheet pads rows with separators, so no form keeps them at a caption's ends.
-    text = (caption or "").strip().strip(",;\t ")
+    text = without_markup(caption or "").strip().strip(",;\t ")
     flaw = ERROR_CELLS if _ERROR_CELL.fullmatch(text) else None
     return Row(image, "" if flaw else text, named, None if alias in (None, "") else str(alias).strip(), flaw)
+
+
+def without_markup(caption: str) -> str:
+    """Less what a program put among the words, which would be scored and learnt as words."""
+    return _MARKER.sub(" ", _ENTITY.sub(r"\1", caption))
 
 
 def _without_number(image: str) -> str:

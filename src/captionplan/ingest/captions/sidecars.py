@@ -1,27 +1,39 @@
-"""Captions in `.txt` files beside their photos, one caption a line."""
+"""Captions in `.txt` or `.caption` files that are named for their photos."""
 
+import re
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 
 from captionplan.data.ids import is_file_name
 from captionplan.errors import InputError, some
 from captionplan.ingest.captions.row import Row, row
 from captionplan.ingest.photos import find_photos
-from captionplan.ingest.text import numbered_lines
+from captionplan.ingest.text import lines as lines_in
+from captionplan.ingest.text import trimmed
 from captionplan.progress import say
 
+SUFFIXES = (".txt", ".caption")
+MIN_WRAPPED = 40  # characters in a line that an editor broke
 
-def find_sidecars(photos: Mapping[str, Path]) -> dict[str, Path]:
+_ENDED = re.compile(r"""[.!?。]["'”)]*$""")
+_TWO_SENTENCES = re.compile(r"[a-z]{3}[.!?] +[A-Z]|。.")
+
+Numbered = list[tuple[int, str]]
+
+
+def find_sidecars(photos: Mapping[str, Path], suffix: str = ".txt") -> dict[str, Path]:
     """Those that exist: `dog.txt` or `dog.jpg.txt` for `dog.jpg`, in any letter case."""
     texts = {
         (folder, path.name.casefold()): path
         for folder in {photo.parent for photo in photos.values()}
-        for path in folder.glob("*.[tT][xX][tT]")
+        for path in folder.glob("*")
+        if path.suffix.lower() == suffix
     }
     found = {}
     for name, photo in photos.items():
-        for stem in (photo.stem, photo.name):
-            if sidecar := texts.get((photo.parent, f"{stem}.txt".casefold())):
+        for stem in (photo.stem if is_file_name(photo.name) else photo.name, photo.name):
+            if sidecar := texts.get((photo.parent, f"{stem}{suffix}".casefold())):
                 found[name] = sidecar
     return found
 
@@ -33,21 +45,70 @@ def check_unshared(sidecars: Mapping[str, Path]) -> None:
             raise InputError(f"{sidecar} would be the caption of both {owner} and {name}. Rename one photo.")
 
 
+def has_sidecars(folder: Path) -> bool:
+    return any(path.suffix.lower() in SUFFIXES for path in folder.rglob("[!.]*"))
+
+
 def read_sidecars(folder: Path) -> Iterator[Row]:
-    if (
-        folder.is_dir()
-        and not any(folder.rglob("*.[tT][xX][tT]"))
-        and not any(is_file_name(own.name) for own in folder.rglob("*"))
-    ):
+    photos = _photos(folder)
+    found = [find_sidecars(photos, suffix) for suffix in SUFFIXES]
+    if not any(found):
+        raise InputError(f"No photo in {folder} has a .txt file of its name beside it. Give a caption file.")
+    lines = {
+        path: [(n, line.strip()) for n, line in lines_in(path) if trimmed(line)]
+        for own in found
+        for path in own.values()
+    }
+    texts, captions = ({name: path for name, path in own.items() if lines[path]} for own in found)
+    if texts.keys() & captions.keys():  # as kohya's scripts keep them
+        say(f"{folder}: the .caption files are read. The .txt files are taken for tags, and left out.")
+        texts = {}
+    sidecars = {name: path for name in photos if (path := captions.get(name) or texts.get(name))}
+    check_unshared(sidecars)
+    if bare := [name for name in photos if name not in sidecars]:
+        say(f"Left out {len(bare)} photos with no .txt file, or a blank one: {some(bare)}.")
+    is_prose = _is_prose({path: lines[path] for path in sidecars.values()})
+    for name, path in sidecars.items():
+        own = [(1, " ".join(line for _, line in lines[path]))] if is_prose else lines[path]
+        for number, line in own:
+            yield row(f"{path}, line {number}", name, line)
+
+
+def _photos(folder: Path) -> dict[str, Path]:
+    """In a folder with no photos, each text stands for the photo of its name."""
+    files = sorted(folder.rglob("[!.]*"))
+    if any(is_file_name(path.name) for path in files):
+        return find_photos(folder)
+    named = [path.with_suffix("") for path in files if path.suffix.lower() in SUFFIXES and path.is_file()]
+    if not named:
         raise InputError(
             f"{folder} is a folder with no captions in it. Give a file, such as RUN/captions/*.json."
         )
-    photos = find_photos(folder)
-    if not (sidecars := find_sidecars(photos)):
-        raise InputError(f"No photo in {folder} has a .txt file of its name beside it. Give a caption file.")
-    check_unshared(sidecars)
-    if bare := [name for name in photos if name not in sidecars]:
-        say(f"Left out {len(bare)} photos with no .txt file: {some(bare)}.")
-    for name, sidecar in sidecars.items():
-        for number, line in list(numbered_lines(sidecar)) or [(1, "")]:
-            yield row(f"{sidecar}, line {number}", name, line)
+    return {path.relative_to(folder).as_posix(): path for path in named}
+
+
+def _is_prose(files: Mapping[Path, Numbered]) -> bool:
+    """Whether each file is one caption, as opposed to one a line. A folder's files are all of one kind."""
+    kinds = {_kind(lines): path for path, lines in reversed(list(files.items())) if len(lines) > 1}
+    remedy = "Put each caption on one line of its own, with no empty line between two."
+    if "prose" in kinds and "list" in kinds:
+        raise InputError(
+            f"{kinds['prose']} looks like one caption, and {kinds['list']} like one a line. {remedy}"
+        )
+    if kinds.keys() == {"either"}:
+        raise InputError(f"{kinds['either']} could be one caption in paragraphs, or several. {remedy}")
+    return "prose" in kinds
+
+
+def _kind(lines: Numbered) -> str:
+    """Prose breaks its lines inside sentences, or has paragraphs of several."""
+    joined = [(above, below) for (at, above), (then, below) in pairwise(lines) if then == at + 1]
+    if not joined and any(_TWO_SENTENCES.search(line) for _, line in lines):
+        return "prose"
+    if not _ENDED.search(lines[-1][1]):
+        return "list"
+    wraps = sum(
+        len(above) >= MIN_WRAPPED and not _ENDED.search(above) and below[0].islower()
+        for above, below in joined
+    )
+    return "either" if not joined else "prose" if 2 * wraps >= len(joined) else "list"

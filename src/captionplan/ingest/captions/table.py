@@ -61,23 +61,58 @@ def find_layout(lines: Lines, results: bool = False, fields: Fields = NO_FIELDS)
 
 
 def read_table(path: Path, lines: Lines, layout: Layout) -> Iterator[Row]:
-    at, separator, header, columns = layout
-    while header is None and at and _is_id(trimmed(lines[at - 1][1])):  # a row whose caption is empty
-        at -= 1
-    for number, line in lines[:at]:
-        if trimmed(line):
-            note_title(path, number, line.strip())
+    start, separator, header, columns = layout
+    while header is None and start and _is_id(trimmed(lines[start - 1][1])):  # a row whose caption is empty
+        start -= 1
     named = len(_unpadded(header)) if header else max(columns.image, *columns.captions) + 1
     if header and named > 2:
         split = "" if columns.split is None else f", splits from {header[columns.split]!r}"
         captions = some([repr(header[i]) for i in columns.captions])
         say(f"{path}: images from {header[columns.image]!r}, captions from {captions}{split}.")
+    for place, line, cells in records(path, lines, start, separator, columns.image, header is not None):
+        if header is None and not any(map(_is_id, cells)) and find_columns(tuple(cells)):
+            continue  # a header that sorting moved far down
+        yield from columns.rows(place, _fitted(cells, line, layout, named, place))
+
+
+def records(
+    path: Path, lines: Lines, start: int, separator: str, image: int, headed: bool = True
+) -> Iterator[tuple[str, str, list[str]]]:
+    """The place, first line and cells of each row of a table whose header, or first row, is at `start`.
+
+    Sorting a sheet, or adding to its top, puts rows above the header. They name an image as those below do.
+    """
+    header = _unpadded(cells_at(lines, start, separator)[0]) if headed else None
+    below = (cells for _, cells in _split(lines, start + 1, separator) if cells != header)
+    first = "".join(next(below, [])[image : image + 1])
+    names_image = is_file_name if is_file_name(first.partition("#")[0]) else _is_id
+    for at, cells in _split(lines, 0, separator):
+        (number, line), name = lines[at], "".join(cells[image : image + 1])
+        place = f"{path}, line {number}"
+        if cells == header:
+            continue
+        if at >= start or (headed and len(cells) > 1 and names_image(re.sub(r"#\d+$", "", name))):
+            yield place, line.strip("\n"), cells
+        elif headed and re.search(r"[,;|\t]", trimmed(line)) and _lists_a_photo(line):
+            raise InputError(
+                f"{place} is a row that does not fit the header below it. Give it those columns."
+            )
+        else:
+            note_title(path, number, line.strip())
+
+
+def _split(lines: Lines, at: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record that has text, and where it starts."""
     while at < len(lines):
-        number, line = lines[at]
         cells, used = cells_at(lines, at, separator)
-        at, place, cells = at + used, f"{path}, line {number}", _unpadded(cells)
-        if trimmed("".join(cells)) and not (header and cells == header[:named]):
-            yield from columns.rows(place, _fitted(cells, line.strip("\n"), layout, named, place))
+        if trimmed("".join(cells)):
+            yield at, _unpadded(cells)
+        at += used
+
+
+def _lists_a_photo(line: str) -> bool:
+    cells = (cell.strip(' "\n') for cell in re.split(r"[,;|\t]", line))
+    return any(is_file_name(cell) and " " not in cell for cell in cells)
 
 
 def _fitted(cells: list[str], line: str, layout: Layout, named: int, place: str) -> list[str]:

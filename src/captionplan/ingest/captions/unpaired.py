@@ -7,6 +7,7 @@ from pathlib import Path
 
 from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError
+from captionplan.ingest.captions.row import without_markup
 from captionplan.ingest.text import numbered_lines
 from captionplan.progress import say
 
@@ -40,7 +41,7 @@ def _captions(path: Path) -> Iterator[list[str]]:
         lines += 1
         if _OTHER_COLUMN.search(line):
             tabular.append(number)
-        if len(words := tokenize(line)) < MIN_WORDS:
+        if len(words := tokenize(without_markup(line))) < MIN_WORDS:
             short.append(number)
         else:
             yield list(map(sys.intern, words))
