@@ -1,35 +1,46 @@
-"""From a model's lower-case words back to a sentence, with the capitals that its training captions had."""
+"""From a model's lower-case words back to a sentence, with the capitals that people gave them."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
 
-from captionplan.data.tokenizer import BRACKETS
+from captionplan.data.tokenizer import as_text, as_words, written_words
+from captionplan.data.unspaced import closed_up
 
-_WORD = re.compile(r"[^\W_]+(?:[-/][^\W_]+)*|[.!?:]")
-_SYMBOLS = {token: bracket for bracket, token in BRACKETS.items()}
-_JOINS = re.compile(r" (?=(?:'(?:s|re|ve|ll|d|m)|n't)\b|[])}%])|(?<=[\[({$]) |(?<=\bcan) (?=not\b)")
+_STOPS = (".", "!", "?", "\u061f", "\u06d4", "\u0964", "\u3002")
+_ARTICLES = ("a", "an", "the")
 
 
 def usual_spellings(captions: Iterable[str]) -> dict[str, str]:
     """The words that are mostly written with capitals, such as "Hund", "London" and "TV".
 
-    A sentence's first word says nothing about that, and nor does a caption that is all in one case.
+    A capital that starts a sentence says nothing about that, and nor does a caption that is all in one case.
     """
     seen: dict[str, Counter[str]] = defaultdict(Counter)
     for caption in captions:
         if caption.islower() or caption.isupper():
             continue
-        for before, word in pairwise(_WORD.findall(caption)):
-            if before not in ".!?:":
-                seen[word.lower()][word] += 1
+        starts = True
+        for piece in caption.split():
+            last = ""
+            for last in written_words(piece):
+                if not starts or last[1:] != last[1:].lower():
+                    seen[last.lower()][last] += 1
+                starts = starts and not any(map(str.isalnum, last))
+            is_short = last.endswith(".")  # as "Mr." is
+            starts = starts or (piece.rstrip("\"')").endswith((*_STOPS, ":")) and not is_short)
     usual = {word: forms.most_common(1)[0][0] for word, forms in seen.items()}
     return {word: form for word, form in usual.items() if form != word}
 
 
+def typed_spellings(texts: Iterable[str]) -> dict[str, str]:
+    """The words that were typed with capitals, in a plan or a phrase. "A" and "The" merely start one."""
+    forms = (form for text in texts for piece in text.split() for form in written_words(piece))
+    return {form.lower(): form for form in forms if form.lower() not in (form, *_ARTICLES)}
+
+
 def as_sentence(caption: str, spellings: Mapping[str, str]) -> str:
-    words = [_SYMBOLS.get(word) or spellings.get(word, word) for word in caption.split()]
-    text = _JOINS.sub("", " ".join(words))
-    stop = "" if text.endswith((".", "!", "?")) else "."
-    return text[:1].title() + text[1:] + stop
+    words = as_words(as_text(caption))
+    text = closed_up(as_text(" ".join(spellings.get(word, word) for word in words)))
+    if words and words[0] not in spellings:  # "iPhone" keeps its small letter
+        text = text[:1].title() + text[1:]
+    return text if text.endswith(_STOPS) else f"{text}."

@@ -1,6 +1,7 @@
 """Captions to words, as the Penn Treebank tokenizer in pycocoevalcap splits them.
 
-Training and scoring share it, so the reward that SCST raises is the score that is reported.
+Training and scoring share it, so the reward that SCST raises is the score that is reported. People are shown
+`as_text` of the words, which splits into the same words again.
 """
 
 import re
@@ -51,6 +52,18 @@ _TOKEN = r"""
 _FULL_STOP = re.compile(
     r"\.(?<=(?<![\w.])[A-Za-z]\.)(?=\s*$|\s+(?:An?|The|Th(?:is|ere|ey|at|ese)|It|He|She|In|One|Some|Many)\s)"
 )
+_ESCAPED = re.compile("|".join(BRACKETS.values()))
+_UNESCAPED = {token: bracket for bracket, token in BRACKETS.items()}
+# The spaces that only the scorer puts in.
+_SPLIT = re.compile(
+    r"""  (?<=[^\W_])\ (?=CLITIC(?!\S)) | (?<=\S)\ (?=[])}\u060c\u061f\u06d4\u0964])
+        | (?<=[\[({\u00a1\u00bf])\ (?=\S)
+        | (?<=\d)\ (?=[%°]) | (?<=\$)\ (?=\d) | (?<=\by')\ (?=all\b)
+        | (?<!\S)can\ (?=not(?!\S)) | (?<!\S)(?:gon|wan)\ (?=na(?!\S)) | (?<!\S)got\ (?=ta(?!\S))
+        | (?<!\S)(?:lem|gim)\ (?=me(?!\S))
+    """.replace("CLITIC", _CLITIC),
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def tokenize(caption: str) -> list[str]:
@@ -58,11 +71,29 @@ def tokenize(caption: str) -> list[str]:
     return [word for piece in _FULL_STOP.sub("", caption).split() for word in _words(piece)]
 
 
+def as_text(words: str) -> str:
+    """`a dog's (red) toy` from `a dog 's -lrb- red -rrb- toy`. Text that is plain already stays as it is."""
+    return _SPLIT.sub(lambda gap: gap[0].rstrip(), _ESCAPED.sub(lambda token: _UNESCAPED[token[0]], words))
+
+
+def as_words(text: str) -> list[str]:
+    """Undoes `as_text`. Unlike `tokenize`, it leaves whole any word of a vocabulary, such as `at&t`."""
+    return [
+        word
+        for piece in text.split()
+        for word in (_words(piece) if as_text(" ".join(_words(piece))) == piece else [piece])
+    ]
+
+
 @lru_cache(maxsize=2**16)
 def _words(piece: str) -> tuple[str, ...]:
+    return tuple(BRACKETS.get(token, token.lower()) for token in written_words(piece))
+
+
+def written_words(piece: str) -> list[str]:
+    """The words of some text with no space in it, with their capitals."""
     text = re.sub("|".join(_ENTITIES), lambda entity: _ENTITIES[entity[0]], piece)
-    tokens = _tokens(piece.isascii()).findall(unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY))
-    return tuple(BRACKETS.get(token, token.lower()) for token in tokens)
+    return _tokens(piece.isascii()).findall(unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY))
 
 
 @cache

@@ -8,6 +8,8 @@ _LETTERS = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 )
 _LETTER, _RUN = re.compile(f"[{_LETTERS}]"), re.compile(f"[{_LETTERS}]+")
+_UNSPACED = f"[{_LETTERS}\u3001\u3002\uff01-\uff0f\uff1a-\uff1f]"
+_GAP = re.compile(f"(?<={_UNSPACED}) (?={_UNSPACED})")
 SAMPLE, LONG_RUN = 200, 5  # captions; letters
 
 
@@ -17,6 +19,11 @@ def is_unsplit(captions: Sequence[str]) -> bool:
     runs = [_RUN.findall(caption) for caption in sample if not caption.isascii()]
     unsplit = [own for own in runs if 0 < len(own) < 3 and max(map(len, own)) >= LONG_RUN]
     return 2 * len(unsplit) > len(sample)
+
+
+def closed_up(caption: str) -> str:
+    """With no space before a letter of those scripts, or their punctuation, where it follows another."""
+    return _GAP.sub("", caption)
 
 
 def by_character(caption: str) -> str:

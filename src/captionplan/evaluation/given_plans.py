@@ -87,15 +87,19 @@ def _from_text(text: str) -> list[Any]:
     """A cell may hold a list as Python, pandas or NumPy prints one."""
     text = re.sub(r"np\.\w+\(([^()]*)\)", r"\1", text).strip()
     if not text.startswith(("[", "(")):
-        parts = re.split(r"[,;>|\t\n→]|->|(?<=\d) +(?=#?\d)", "" if text.lower() == "nan" else text)
+        parts = re.split(r"[,;>|\t\n→]|->", "" if text.lower() == "nan" else text)
         return [part for part in parts if part.strip()]
     with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
         is_json = '"' in text and "'" not in text
-        found = (
-            json.loads(text) if is_json else ast.literal_eval(re.sub(r"(?<=['\d])\s+(?=['\d-])", ",", text))
-        )
+        found = json.loads(text) if is_json else ast.literal_eval(_with_commas(text))
         return list(found) if isinstance(found, list | tuple) else [found]
     return _from_text(text.strip("[]()"))
+
+
+def _with_commas(listed: str) -> str:
+    """NumPy prints none between items. A space inside quotes is a step's own."""
+    item = r"""('[^']*'|"[^"]*"|\d)(\s+(?=['"\d-]))?"""
+    return re.sub(item, lambda found: found[1] + ("," if found[2] else ""), listed)
 
 
 def _step(part: Any) -> list[PlanStep]:

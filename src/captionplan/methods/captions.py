@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from captionplan.data.image import ImageFeatures
+from captionplan.data.tokenizer import as_text, as_words
 from captionplan.ingest.photos import Photo
 from captionplan.methods.steps import PlanStep
 
@@ -33,15 +34,24 @@ class Caption:
     """One that is written word by word may have a plan. One that is composed has phrases and a tree."""
 
     image: str | int
-    caption: str
+    caption: str  # as people write it, whether it is given so or as a vocabulary's words
     plan: list[PlanStep] = field(default_factory=list)
     completeness: float | None = None
     phrases: list[StartingPhrase] = field(default_factory=list)  # the pool that it was made from
     tree: dict[str, Any] | None = None  # `text`, `probability`, and for a merge `left`, `connector`, `right`
+    spellings: dict[str, str] = field(default_factory=dict)  # of the words that were typed with capitals
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "caption", as_text(self.caption))
+
+    @property
+    def words(self) -> list[str]:
+        """As a vocabulary has them."""
+        return as_words(self.caption)
 
     def as_json(self) -> dict[str, Any]:
         unused = ["completeness", "phrases", "tree"] if self.tree is None else ["plan"]
-        return {key: value for key, value in asdict(self).items() if key not in unused}
+        return {key: value for key, value in asdict(self).items() if key not in (*unused, "spellings")}
 
     def as_recorded(self) -> dict[str, Any]:
         entry = {"image_id": self.image, "caption": self.caption}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from captionplan.annotate.lexicon import singular
 from captionplan.annotate.oracle import RegionFinder
 from captionplan.data.image import ImageFeatures
+from captionplan.data.tokenizer import as_words
 from captionplan.methods.captions import Caption
 from captionplan.methods.model import TrainedModel
 from captionplan.reports.cards import MARKS, Mark, Panel
@@ -14,7 +15,7 @@ def plan_panel(model: TrainedModel, image: ImageFeatures, caption: Caption) -> P
     if not caption.plan:
         return Panel(model.name, [(caption.caption, None)])
     steps = [Mark(step.region, step.label, box_of(image, step.region)) for step in caption.plan[:MARKS]]
-    words = caption.caption.split()
+    words = caption.words
     links = dict(_planned_words(model, words, steps))
     regions = [step.region for step in steps]
     for span, region in sorted(_other_words(model, image, words, links, steps), key=_from_the_end):
@@ -22,11 +23,23 @@ def plan_panel(model: TrainedModel, image: ImageFeatures, caption: Caption) -> P
             regions.append(region)
         if region in regions:
             links[span] = regions.index(region)
-    pieces: list[tuple[str, int | None]] = [(word, None) for word in words]
-    for span, mark in sorted(links.items(), key=_from_the_end):
-        pieces[span.start : span.stop] = [(" ".join(words[span.start : span.stop]), mark)]
     others = [Mark(region, "", box_of(image, region)) for region in regions[len(steps) :]]
-    return Panel(model.name, pieces, steps, others)
+    return Panel(model.name, _pieces(caption.caption, links), steps, others)
+
+
+def _pieces(text: str, links: dict[range, int]) -> list[tuple[str, int | None]]:
+    """A space goes between pieces, so "dog's" is one, with the mark of "dog"."""
+    spans = {position: span for span in links for position in span}
+    pieces: list[tuple[str, int | None]] = []
+    end, last = 0, None
+    for piece in text.split():
+        start, end = end, end + len(as_words(piece))
+        span = next((spans[position] for position in range(start, end) if position in spans), None)
+        if span is not None and span == last:
+            piece = f"{pieces.pop()[0]} {piece}"
+        pieces.append((piece, None if span is None else links[span]))
+        last = span
+    return pieces
 
 
 def box_of(image: ImageFeatures, region: int | None) -> list[float] | None:
@@ -42,7 +55,7 @@ def _planned_words(model: TrainedModel, words: list[str], steps: list[Mark]) -> 
     free, waiting = words.copy(), dict(enumerate(steps))
     for find in (_very_words, model.lexicon.first_mention):  # "food" takes "fruit" only if there is no "food"
         for place, step in list(waiting.items()):
-            if span := find(step.label.split(), free):
+            if span := find(as_words(step.label), free):
                 free[span.start : span.stop] = [""] * len(span)
                 del waiting[place]
                 yield span, place

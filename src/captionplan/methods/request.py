@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Self
 
+from captionplan.annotate.casing import typed_spellings
 from captionplan.annotate.lexicon import singular
 from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError
@@ -39,6 +40,7 @@ class Request:
     phrases: list[Words] = field(default_factory=list)  # the whole pool, in place of the classifier's
     weights: list[tuple[Words, float]] = field(default_factory=list)  # for phrases that hold these words
     lender: TrainedModel | None = None  # whose classifier gives the phrases
+    spellings: dict[str, str] = field(default_factory=dict)  # of the words that were typed with capitals
 
     @classmethod
     def typed(
@@ -60,6 +62,8 @@ class Request:
         factors = []
         for listed, factor in map(_weight, weights):
             factors += [(_words(text, "--weight"), factor) for text in _items(listed)]
+        parts = [plan] if isinstance(plan, str) else plan or []
+        typed = [part.label if isinstance(part, PlanStep) else str(part) for part in parts]
         return cls(
             count=count,
             plan=steps,
@@ -67,6 +71,7 @@ class Request:
             unconstrained=unconstrained,
             phrases=list(dict.fromkeys(_words(text, "A phrase") for text in phrases)),
             weights=factors,
+            spellings=typed_spellings([*typed, *phrases]),
         )
 
     @property

@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 
 from captionplan.data.image import FeatureKind, ImageFeatures
-from captionplan.data.tokenizer import tokenize
+from captionplan.data.tokenizer import as_text, as_words, tokenize
 from captionplan.errors import InputError
 
 MAX_THINGS, MAX_WORDS = 6, 4  # in a plan that the caption is held to, and in a thing's name
@@ -25,9 +25,12 @@ class PlanStep:
     box: list[float] | None = None  # x1, y1, x2, y2 in pixels, or as fractions if the size is unknown
     region: int | None = None  # its number in the image, from 0
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "label", as_text(self.label))
+
     @property
     def words(self) -> tuple[str, ...]:
-        return tuple(self.label.split())
+        return tuple(as_words(self.label))
 
     def __str__(self) -> str:
         return self.label if self.region is None else f"{self.label} #{self.region}".lstrip()
@@ -56,8 +59,7 @@ def read_plan(plan: TypedPlan) -> list[PlanStep]:
         if isinstance(part, PlanStep):
             steps.append(replace(part, label=" ".join(tokenize(part.label)), box=None))
         else:
-            entries = map(str.strip, re.split(r"[,;>\t\n]|->|(?<=\d) +(?=#?\d)", str(part)))
-            steps += [_typed_step(entry) for entry in entries if entry]
+            steps += map(_typed_step, _entries(str(part)))
     numbers = [step.region for step in steps if step.region is not None]
     if not steps or (len(steps) > MAX_THINGS and len(numbers) < len(steps)):
         raise InputError(f"A plan names from 1 to {MAX_THINGS} things, as in dog,grass, not {len(steps)}.")
@@ -66,9 +68,20 @@ def read_plan(plan: TypedPlan) -> list[PlanStep]:
     return steps
 
 
+def _entries(text: str) -> Iterator[str]:
+    """Regions' numbers need no comma between them."""
+    for entry in map(str.strip, re.split(r"[,;>\t\n]|->", text)):
+        if re.fullmatch(r"#?[0-9]+(\s+#?[0-9]+)*", entry):
+            yield from entry.split()
+        elif entry:
+            yield from re.sub(r"(#[0-9]+) +(?=#?[0-9])", r"\1,", entry).split(",")
+
+
 def _typed_step(entry: str) -> PlanStep:
-    numbered = re.fullmatch(r"(?:|([^#]*)#\s*|([^#]*)\s)([0-9]{1,6})", entry)
-    words, region = (numbered[1] or numbered[2] or "", int(numbered[3])) if numbered else (entry, None)
+    """A number is a region's when it is alone or follows `#`. So `bus 42` is two words."""
+    numbered = re.fullmatch(r"(?:([^#]*)#\s*)?([0-9]{1,6})", entry)
+    words, region = (numbered[1] or "", int(numbered[2])) if numbered else (entry, None)
+    words = re.sub(r" \([01]\.[0-9]{2}\)$", "", words)  # a confidence, as `caption` prints it
     name = list(dropwhile(_FILLERS.__contains__, tokenize(words)))
     if len(name) > MAX_WORDS or "#" in words or not (numbered or any(map(str.isalpha, "".join(name)))):
         raise InputError(

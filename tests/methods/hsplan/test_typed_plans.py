@@ -52,7 +52,7 @@ def test_a_plan_as_people_type_it(typed):
 
 
 def test_a_number_may_bring_its_own_word():
-    found = find_regions(read_plan("puppy #1 > sand 0"), labelled("beach", "dog"), KIND, LEXICON)[1]
+    found = find_regions(read_plan("puppy #1 > sand #0"), labelled("beach", "dog"), KIND, LEXICON)[1]
     assert found == [PlanStep("puppy", region=1), PlanStep("sand", region=0)]
     assert read_plan("#1 #0") == read_plan("1 0") == [PlanStep(region=1), PlanStep(region=0)]
 

@@ -11,6 +11,7 @@ import torch
 from captionplan.data.batch import Regions
 from captionplan.data.image import ImageFeatures
 from captionplan.data.parses import Parse
+from captionplan.data.tokenizer import as_text
 from captionplan.methods.captions import Caption, Picture, StartingPhrase
 from captionplan.methods.compcap.composer import Candidate, Composer
 from captionplan.methods.compcap.network import CompCap
@@ -125,13 +126,17 @@ class Composing:
 
 def _describe(image: ImageFeatures, candidate: Candidate, pool: Sequence[Phrase]) -> Caption:
     made, used = candidate.phrase, {phrase.words for phrase in candidate.phrase.noun_phrases()}
-    phrases = [StartingPhrase(" ".join(p.words), round(p.probability, 4), p.words in used) for p in pool]
+    phrases = [StartingPhrase(_text(p.words), round(p.probability, 4), p.words in used) for p in pool]
     return Caption(image.id, " ".join(made.words), [], round(candidate.completeness, 4), phrases, _tree(made))
 
 
 def _tree(phrase: Phrase) -> dict[str, Any]:
-    node = {"text": " ".join(phrase.words), "probability": round(phrase.probability, 4)}
+    node = {"text": _text(phrase.words), "probability": round(phrase.probability, 4)}
     if phrase.connector is None:
         return node
     left, right = (side and _tree(side) for side in (phrase.left, phrase.right))
-    return node | {"left": left, "connector": " ".join(phrase.connector), "right": right}
+    return node | {"left": left, "connector": _text(phrase.connector), "right": right}
+
+
+def _text(words: Sequence[str]) -> str:
+    return as_text(" ".join(words))

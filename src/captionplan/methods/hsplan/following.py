@@ -81,5 +81,5 @@ def _as_typed(result: Caption, plan: Sequence[PlanStep], unknown: Sequence[str])
 
     steps = [replace(step, label=thing.label) for step, thing in zip(result.plan, plan, strict=True)]
     return replace(
-        result, caption=re.sub(rf"((?<!\S)an? )?{SPECIALS[UNK]}", filled, result.caption), plan=steps
+        result, caption=re.sub(rf"((?<!\S)an? )?{SPECIALS[UNK]}", filled, " ".join(result.words)), plan=steps
     )

@@ -156,7 +156,7 @@ class HSPlanMethod(Method):
         if request.oracle in TYPED:
             pairs = [(plan, own) for plan, own in zip(given.values(), captions, strict=True) if plan]
             names = [[step.words for step in plan] for plan, _ in pairs]
-            written = [own.caption.split() for _, own in pairs]
+            written = [own.words for _, own in pairs]
             return {"obedience": obedience(names, written, models[0].lexicon)}
         if request.oracle or request.plans or len(models) > 1 or not self.has_pointer:
             return {}

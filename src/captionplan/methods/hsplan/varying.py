@@ -41,8 +41,8 @@ def varied_captions(
         for i, (new,) in zip(
             turn, write_captions(models, [images[i] for i in turn], single, plans), strict=True
         ):
-            words = new.caption.split()
-            if all(Levenshtein.distance(words, old.caption.split()) > NEAR_COPY for old in results[i]):
+            words = new.words
+            if all(Levenshtein.distance(words, old.words) > NEAR_COPY for old in results[i]):
                 results[i].append(new)
     return results
 
