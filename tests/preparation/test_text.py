@@ -1,9 +1,15 @@
+from dataclasses import replace
+
 import pytest
 
+from captionplan.annotate.build import write_dataset
 from captionplan.data.dataset import Dataset
 from captionplan.errors import InputError
+from captionplan.evaluation.measures import measure_diversity
 from captionplan.ingest.captions import unpaired
 from captionplan.ingest.captions.unpaired import read_unpaired
+from captionplan.methods.captions import Caption
+from captionplan.runs.loading import load_model
 
 WORDS = [["a", "dog", "runs"], ["two", "cats", "asleep"]]
 
@@ -43,17 +49,36 @@ def test_text_changes_nothing_else_in_a_dataset(cli, scenes, dataset, tmp_path):
     rows = [f"{image.id},{image.split},{image.references[0]}\n" for image in dataset.images]
     (tmp_path / "captions.csv").write_text("image,split,caption\n" + "".join(rows))
     (tmp_path / "text.txt").write_text("A dog runs.\n")
-    (tmp_path / "leak.txt").write_text(dataset.images[-1].references[0])
+    (tmp_path / "leak.txt").write_text(
+        "\n".join(
+            line
+            for text in (dataset.images[dataset.split(split)[0]].references[0] for split in ("val", "test"))
+            for line in (text, f'"{text.upper()}!"', text.replace(" ", "-", 1), text.replace(" ", " ,  "))
+        )
+    )
     command = ["prepare", "--captions", tmp_path / "captions.csv", "--features", scenes / "features.h5"]
     command += ["--out", tmp_path / "data", "--parser", "none", "--overwrite"]
 
     result = cli(*command, "--text", tmp_path / "text.txt", "--text", tmp_path / "leak.txt")
-    assert "1 of the 8 validation and test captions" in result.err
+    assert "Dropped 8 of the text's 9 lines" in result.err
     with_text = Dataset.load(tmp_path / "data")
-    assert (with_text.text.captions, with_text.text.read()[0]) == (2, WORDS[0])
+    assert (with_text.text.captions, with_text.text.read()) == (1, WORDS[:1])
 
     assert cli(*command).status == 0
     plain = Dataset.load(tmp_path / "data")
     assert (plain.text, plain.fingerprint) == (None, with_text.fingerprint)
     with pytest.raises(InputError, match="missing or has changed"):
         with_text.text.read()
+
+
+def test_captions_with_no_spaces_are_learnt_by_character(dataset, tmp_path):
+    images = [replace(image, references=["一只狗在草地上跑"]) for image in dataset.images]
+    write_dataset(tmp_path, dataset.features, images, 1)
+    assert set(Dataset.load(tmp_path).vocabulary.words[4:]) == set("一只狗在草地上跑")
+
+
+def test_a_caption_from_the_text_is_not_novel(painter):
+    model, dataset = load_model(painter / "run"), Dataset.load(painter / "data")
+    texts = ["a zebra on the grass", "a dog on the grass", "a zebra near the beach", "a cat on a dog"]
+    results = [[Caption(0, text)] for text in texts]
+    assert measure_diversity(results, model, dataset, [0, 1, 2, 3])["novel"] == 0.5

@@ -1,8 +1,10 @@
 """From captioned images to a dataset: words, vocabulary, oracle plans and merges."""
 
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,14 +13,14 @@ from captionplan.annotate.lexicon import Lexicon
 from captionplan.annotate.mining import mine
 from captionplan.annotate.oracle import Step, oracle_plans
 from captionplan.annotate.tag_labels import Wanted
-from captionplan.annotate.trees import Tree, to_brackets
+from captionplan.annotate.trees import Tree, letters, to_brackets
 from captionplan.data.dataset import CaptionedImage, Coverage, Dataset
 from captionplan.data.features import FeatureFile
 from captionplan.data.parses import Parses
 from captionplan.data.ragged import Ragged
 from captionplan.data.text import ExtraText
 from captionplan.data.tokenizer import tokenize
-from captionplan.data.unspaced import is_unsplit
+from captionplan.data.unspaced import by_character, is_unsplit
 from captionplan.data.vocabulary import SPECIALS, Relation, Vocabulary
 from captionplan.errors import InputError
 from captionplan.progress import say, track
@@ -43,14 +45,17 @@ def write_dataset(
     text: Sequence[Sequence[str]] = (),
     relations: Ragged | None = None,
 ) -> Coverage | None:
+    if is_unsplit([reference for image in images for reference in image.references]):
+        say("The captions have no spaces between their words, so they are learnt a character at a time.")
+        images = [replace(image, references=list(map(_spaced, image.references))) for image in images]
+        text = [by_character(" ".join(line)).split() for line in text]
     words = [[list(map(sys.intern, tokenize(text))) for text in image.references] for image in images]
     captions = [caption for own in words for caption in own]
     splits = [image.split for image in images for _ in image.references]
     training = [i for i, split in enumerate(splits) if split == "train"]
     vocabulary = _vocabulary([captions[i] for i in training], min_count)
     references = [reference for image in images for reference in image.references]
-    if is_unsplit(references):
-        say("Warning: the captions are not split into words, so each is learnt as one. Put spaces in them.")
+    text = _without(text, [words for words, split in zip(captions, splits, strict=True) if split != "train"])
     parses, trees = _parse(source, references, captions) if source else (None, [])
     if tags is not None:
         from captionplan.annotate.tagging import tag  # only this needs torch
@@ -79,6 +84,25 @@ def write_dataset(
         relations=relations,
     ).save(trees)
     return coverage if features.kind.labelled else None
+
+
+def _spaced(caption: str) -> str:
+    return " ".join(by_character(caption).split())
+
+
+def _without(text: Sequence[Sequence[str]], held_out: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
+    """The lines that are none of the `held_out` captions, whatever their case, punctuation and spacing."""
+    if not text:
+        return text
+
+    def key(words: Sequence[str]) -> str:
+        return letters(unicodedata.normalize("NFKC", " ".join(words)).casefold())
+
+    scored = set(map(key, held_out))
+    kept = [line for line in text if key(line) not in scored]
+    if dropped := len(text) - len(kept):
+        say(f"Dropped {dropped} of the text's {len(text)} lines, which are validation or test captions.")
+    return kept
 
 
 def _parse(source: TreeSource, references: list[str], captions: list[list[str]]) -> tuple[Parses, list[str]]:

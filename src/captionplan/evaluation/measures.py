@@ -1,6 +1,7 @@
 """What `evaluate` measures of any model's captions besides their scores."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -18,8 +19,9 @@ def measure_diversity(
     results: Sequence[Sequence[Caption]], model: TrainedModel, dataset: Dataset, images: list[int]
 ) -> dict[str, float]:
     training = (tokenize(text) for i in dataset.split("train") for text in dataset.images[i].references)
-    captions = [[result.caption.split() for result in own] for own in results]
-    measures = diversity(captions, training, model.checkpoint.vocabulary)
+    learnt = chain(training, model.method.learnt_text(model, dataset))
+    captions = [[result.words for result in own] for own in results]
+    measures = diversity(captions, learnt, model.checkpoint.vocabulary)
     if (most := max(map(len, results))) > 1:
         references = [dataset.images[i].references for i in images]
         ranks = [[own[min(rank, len(own) - 1)].caption for own in results] for rank in range(most)]

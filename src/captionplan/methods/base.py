@@ -1,10 +1,10 @@
 """`Method`: all that the commands know about a paper. This base class serves any captioner."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from captionplan.data.batch import Plans, Regions
 from captionplan.data.checkpoint import Checkpoint
@@ -126,6 +126,10 @@ class Method:
             offset = FIRST_FREE_OFFSET + list(self.stages).index(stage)
         return self.recipe.seed * 100 + offset
 
+    def shared_weights(self, model: TrainedModel) -> dict[str, Tensor]:
+        """What `export` writes. A network that keeps training captions or photos must leave them out."""
+        return model.checkpoint.weights
+
     # Captioning
 
     @classmethod
@@ -196,6 +200,10 @@ class Method:
     ) -> Measures:
         """What a record holds besides its scores. `given` has each image, with what an oracle gave it."""
         return {}
+
+    def learnt_text(self, model: TrainedModel, dataset: Dataset) -> Iterable[Sequence[str]]:
+        """The captions that it is known to have learnt from, besides the dataset's training references."""
+        return ()
 
     def draw(self, model: TrainedModel, picture: Picture, caption: Caption) -> Panel:
         return plan_panel(model, picture.regions, caption)

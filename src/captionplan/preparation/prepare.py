@@ -10,7 +10,6 @@ from captionplan.annotate.tag_labels import Wanted
 from captionplan.data.dataset import HOW_TO_PARSE, MANIFEST, SPLITS, CaptionedImage
 from captionplan.data.features import FeatureFile
 from captionplan.data.ids import bare, match
-from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError
 from captionplan.ingest.captions.columns import NO_FIELDS, Fields
 from captionplan.ingest.captions.gather import Described, gather, namings
@@ -24,7 +23,6 @@ from captionplan.progress import say
 from captionplan.runtime.outputs import check_free
 
 LABELLED_ENOUGH = 0.5  # the share of regions with a label, below which the tagger names them all
-BY_CHANCE = 0.1  # the share of references that text about other photos may well repeat
 
 
 def prepare(
@@ -59,7 +57,6 @@ def prepare(
     images = make_up(images, made_up, seed)
     if made_up:
         say(f"No {' or '.join(made_up)} split was given, so one is made up, and its scores will say so.")
-    _note_leak(text, images)
 
     graphs = read_scene_graphs(scene_graphs, features, images) if scene_graphs else None
     source = tree_source(parsing)
@@ -69,19 +66,6 @@ def prepare(
     warn_if_low(
         write_dataset(out, features, images, min_count, relations, source, tags, made_up, text, graphs)
     )
-
-
-def _note_leak(text: list[list[str]], images: list[CaptionedImage]) -> None:
-    if not text:
-        return
-    known = set(map(tuple, text))
-    scored = [reference for image in images if image.split != "train" for reference in image.references]
-    found = sum(tuple(tokenize(reference)) in known for reference in scored)
-    if found > BY_CHANCE * len(scored):
-        say(
-            f"The text has {found} of the {len(scored)} validation and test captions word for word. If it "
-            "describes those photos, the scores of a model that learns from it will be too high."
-        )
 
 
 def _wanted(features: FeatureFile, tagger: bool | None) -> Wanted | None:
