@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pytest
 
@@ -8,6 +7,7 @@ from captionplan.data.checkpoint import Checkpoint
 from captionplan.runs.run_folder import find_checkpoint
 from tests.samples import paint
 
+KNOWN = {"red": "a dog on the grass", "blue": "a boat near the beach"}
 SHORT = ["planner.epochs=1", "planner.passes=5", "captioner.epochs=1"]
 LEARNS = [*SHORT, "captioner.passes=40", "captioner.lr=0.01"]
 
@@ -21,8 +21,9 @@ def finetune(cli, painter, tmp_path, monkeypatch):
 def test_it_learns_new_words_and_keeps_what_it_knew(finetune, painter, tmp_path):
     paint(tmp_path / "mine", {"green": "A frog on the grass.", "yellow": "A duck near a boat."}, each=6)
     result = json.loads(finetune("--json", *LEARNS).out)
-    assert (result["trained_on"], len(result["held_out"]), result["kept_starting_weights"]) == (8, 4, False)
-    assert result["after"] > result["before"]
+    assert (result["trained_on"], result["held_out"], result["kept_starting_weights"]) == (12, [], False)
+    assert (result["before"], result["after"]) == (None, None)
+    assert list(Checkpoint.load(tmp_path / "out" / "model.ckpt").validation) == ["epoch"]
     old, new = (
         Checkpoint.load(find_checkpoint(run)).vocabulary.words for run in (painter / "run", tmp_path / "out")
     )
@@ -40,13 +41,53 @@ def test_it_learns_another_language_from_a_spreadsheet_with_other_photos_in_it(f
     (tmp_path / "de.csv").write_text("\r\n".join(["Image;Caption", *rows]), encoding="utf-8-sig")
     result = finetune("--captions", "de.csv", *LEARNS)
     assert "Left out the captions of 4 photos" in result.err
-    assert "CIDEr-D on the held-out photos: 0.0 before" in result.out
+    assert ("no score" in result.out, "CIDEr-D" in result.out + result.err) == (True, False)
     written = captionplan.load("out").caption("mine/trip/red0.png", cased=True)
     assert (written.caption, written.plan[0].label) == (said["red"], "hund")
 
 
-def test_it_keeps_the_starting_weights_if_they_were_better_and_says_so(finetune, painter, tmp_path):
-    shutil.copytree(painter / "photos", "mine")
+@pytest.fixture
+def small_trial(monkeypatch):
+    monkeypatch.setattr("captionplan.training.finetune.FEWEST_FOR_A_TRIAL", 12)
+    monkeypatch.setattr("captionplan.training.finetune.FEWEST_HELD_OUT", 8)
+
+
+def test_after_a_trial_it_learns_every_caption_and_never_holds_those_photos_out_again(
+    finetune, small_trial, tmp_path
+):
+    paint(tmp_path / "mine", {"green": "a frog", "yellow": "a duck"}, each=6)
+    names = {f"rex{path.stem}": path for path in tmp_path.glob("mine/*.txt")}
+    for name, path in names.items():
+        path.write_text(f"{path.read_text()} called {name}")
+    result = json.loads(finetune("--json", *SHORT, "captioner.passes=2").out)
+    assert (result["trained_on"], len(result["held_out"]), result["learnt_held_out"]) == (12, 8, True)
+    model = Checkpoint.load(tmp_path / "out" / "model.ckpt")
+    assert set(names) <= set(model.vocabulary.words)
+    assert list(model.validation) == ["epoch"]
+
+    paint(tmp_path / "mine" / "more", {"red": "a dog"}, each=1)
+    again = finetune("--json", "--from", "out", "--out", "again", *SHORT, "captioner.passes=1")
+    assert (json.loads(again.out)["trained_on"], json.loads(again.out)["held_out"]) == (13, [])
+
+
+def test_two_photos_that_are_marked_val_cannot_undo_the_training(finetune, painter, tmp_path):
+    paint(tmp_path / "mine", KNOWN, each=4)
+    splits = ["val", "train", "", ""]
+    rows = [
+        f"{colour}{n}.png,{split},{text}\n"
+        for colour, text in KNOWN.items()
+        for n, split in enumerate(splits)
+    ]
+    (tmp_path / "c.csv").write_text("image,split,caption\n" + "".join(rows))
+    result = json.loads(finetune("--captions", "c.csv", "--json", *SHORT, "captioner.lr=3").out)
+    assert result["after"] < result["before"]
+    assert (result["trained_on"], result["interval"], result["kept_starting_weights"]) == (6, None, False)
+
+
+def test_it_keeps_the_starting_weights_if_enough_photos_find_them_better(
+    finetune, small_trial, painter, tmp_path
+):
+    paint(tmp_path / "mine", KNOWN, each=7)
     result = finetune(*SHORT, "captioner.lr=3")
     assert "keeps the starting weights" in result.out
     assert (tmp_path / "out" / "model.ckpt").read_bytes() == find_checkpoint(painter / "run").read_bytes()
@@ -80,11 +121,18 @@ def test_nor_is_a_dataset_of_the_users_own(finetune, tmp_path):
     assert "did not make" in finetune().err
 
 
-def test_a_caption_of_a_photo_elsewhere_does_not_go_to_its_namesake(finetune, tmp_path):
-    for folder in ("mine", "other"):
+@pytest.mark.parametrize(
+    ("elsewhere", "said", "count"),
+    [("other", "Also took 1 photos outside mine", 5), ("test", "1 photos in val or test folders", 4)],
+)
+def test_a_caption_of_a_photo_elsewhere_does_not_go_to_its_namesake(
+    finetune, tmp_path, elsewhere, said, count
+):
+    for folder in ("mine", elsewhere):
         paint(tmp_path / folder, {"red": "a dog"}, 6)
-    names = [*(f"mine/red{n}.png" for n in range(5)), "other/red5.png"]
+    names = [*(f"mine/red{n}.png" for n in range(4)), f"{elsewhere}/red5.png"]
     (tmp_path / "c.csv").write_text("image,caption\n" + "".join(f"{name},a dog\n" for name in names))
     result = finetune("--captions", "c.csv")
-    assert "1 photos outside mine" in result.err
-    assert "has 5 readable photos with captions" in result.err
+    assert said in result.err
+    assert "2 photos with no caption: red4.png, red5.png" in result.err
+    assert f"has {count} readable photos with captions" in result.err

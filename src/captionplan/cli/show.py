@@ -1,6 +1,7 @@
 """Results on standard output. Plain `print` keeps a caption or a file name from being read as markup."""
 
 import json
+import shlex
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from captionplan.training.finetune import Finetuned
 
 SAMPLES = 4
-FEW_PHOTOS = 30
 PLAN_STEPS = 8  # a `full` plan lists every region
 
 
@@ -185,19 +185,24 @@ def saved(count: int, out: Path | None, sidecars: bool) -> None:
 def finetuned(result: "Finetuned") -> None:
     for photo in result.held_out[:SAMPLES]:
         print(f"{photo.image}\n  before: {photo.before}\n  after:  {photo.after}")
-    count = len(result.held_out)
-    print(f"\nTrained on {result.trained_on} photos, and held out {count}.")
-    print(f"CIDEr-D on the held-out photos: {result.before:.1f} before, {result.after:.1f} after.")
-    if count < FEW_PHOTOS:
-        print(f"On {count} photos, chance can decide that, so captions may be worse or better than it says.")
+    if count := len(result.held_out):
+        print(f"\nCIDEr-D on {count} held-out photos: {result.before:.1f} before, {result.after:.1f} after.")
+        if result.interval:
+            low, high = result.interval
+            print(f"The change is between {low:+z.1f} and {high:+z.1f}, by a paired 95% interval.")
+        else:
+            print("That is too few photos to tell whether fine-tuning helped.")
     if result.kept_starting_weights:
-        tuned = Path(result.run, "training")
+        tuned = shlex.quote(str(Path(result.run, "training")))
         print(f"Fine-tuning made them worse, so {result.run} keeps the starting weights.")
         print(f"To try the fine-tuned ones anyway, use --run {tuned}. More captions should help.")
-    else:
-        print(
-            f"The new model is in {result.run}. Use it with `captionplan caption PHOTO --run {result.run}`."
-        )
+        return
+    if result.learnt_held_out:
+        print("That score is a trial's. The new model has learnt those photos too, so it has none.")
+    elif not count:
+        print("There are too few new photos to hold any out, so there is no score. Try it on others.")
+    use = f"captionplan caption PHOTO --run {shlex.quote(result.run)}"
+    print(f"The new model, trained on {result.trained_on} photos, is in {result.run}. Use it with `{use}`.")
 
 
 def tally(result: "Tally") -> None:

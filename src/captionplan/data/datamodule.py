@@ -81,6 +81,8 @@ class CaptionDataModule(LightningDataModule):
     def val_dataloader(self) -> DataLoader[Batch]:
         """Whole batches go round the ranks, so each is the same on any number of them."""
         order = in_batches(self.dataset.split("val"), EVALUATION_BATCH)
+        if not order:  # an empty share, so that Lightning still calls what ends an epoch
+            return self._loader([Deal(self.dataset.split("train")[:1], rank=1, ranks=2)])
         own = list(map(Deal, order[self.ranks.rank :: self.ranks.count]))
         idle = Deal(order[0][:1], rank=1, ranks=2)
         return self._loader(own + [idle] * (-(-len(order) // self.ranks.count) - len(own)))

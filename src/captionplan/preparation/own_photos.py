@@ -1,33 +1,48 @@
-"""Photos and their captions to a dataset in one step, with some held out, for `finetune`."""
+"""Photos and their captions to features and datasets, for `finetune`."""
 
+import filecmp
+import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from captionplan.annotate.build import write_dataset
 from captionplan.backbones.base import Backbone
-from captionplan.data.dataset import Dataset
+from captionplan.data.dataset import CaptionedImage, Dataset
 from captionplan.data.features import FeatureFile
-from captionplan.data.ids import match
+from captionplan.data.ids import PHOTO_SUFFIXES, match
 from captionplan.data.image import FeatureKind
 from captionplan.data.storage import fingerprint
 from captionplan.errors import InputError, some
 from captionplan.ingest.captions.columns import NO_FIELDS, Fields
 from captionplan.ingest.captions.gather import Described, gather, namings
+from captionplan.ingest.captions.row import split_named
 from captionplan.ingest.photos import find_photos
 from captionplan.preparation.extract import extract_with, stamp
 from captionplan.preparation.prepare import join_to_features
-from captionplan.preparation.splits import assign_splits, make_up
 from captionplan.progress import say
 
 FEATURES = f"features-{'[0-9a-f]' * 16}.h5"  # the pattern of its files' names
 FEWEST_PHOTOS = 6
-SHARE_HELD_OUT, FEWEST_HELD_OUT, MOST_HELD_OUT = 0.1, 4, 300
 MANY_CAPTIONS = 10_000  # from which a word that is used once is left out of the vocabulary
 
 
-def dataset_of_photos(
+@dataclass(frozen=True)
+class OwnPhotos:
+    features: FeatureFile
+    images: list[CaptionedImage]  # in the splits that the caption file gave, or else in "train"
+    digests: dict[int, int]  # of each image's file, by its row. A photo has the same under any name
+
+    def dataset(self, folder: Path, held_out: frozenset[int] = frozenset()) -> Dataset:
+        """`held_out` are rows, which become a made-up validation split."""
+        images = [replace(image, split="val") if image.row in held_out else image for image in self.images]
+        rare = sum(len(image.references) for image in images) >= MANY_CAPTIONS
+        write_dataset(folder, self.features, images, 2 if rare else 1, made_up=["val"] if held_out else [])
+        return Dataset.load(folder)
+
+
+def read_own_photos(
     folder: Path,
     caption_files: Sequence[Path],
     out: Path,
@@ -35,37 +50,38 @@ def dataset_of_photos(
     backbone: Callable[[], Backbone],
     skip_bad: bool = False,
     fields: Fields = NO_FIELDS,
-) -> Dataset:
+) -> OwnPhotos:
     """`backbone` gives one that makes features of `kind`. It is not called if `out` has them already."""
     described, photos = _paired(gather(caption_files or [folder], fields), find_photos(folder), folder)
     fields.check_found()
+    described = [replace(image, split=image.split or "train") for image in described]
     stamps = {name: stamp(path) for name, path in photos.items()}
     path = out / f"features-{fingerprint([asdict(kind), stamps])}.h5"
     if not path.exists():
         extract_with([backbone()], photos, path, skip_bad)
     features = FeatureFile(path)
-    images = join_to_features(assign_splits(described, {}, True), features, skip_missing=True)
+    images = join_to_features(described, features, skip_missing=True)
     _check_enough(len(images), folder)
-
-    made_up = [] if sum(image.split == "val" for image in images) > 1 else ["val"]
-    if made_up:
-        count = sum(image.split == "train" for image in images)
-        held_out = max(round(SHARE_HELD_OUT * count), min(FEWEST_HELD_OUT, max(count // 3, 2)))
-        images = make_up(images, made_up, 0, min(held_out, MOST_HELD_OUT))
     if not any(image.split == "train" for image in images):
         raise InputError("The caption file puts none of these photos in the training split.")
-    captions = sum(len(image.references) for image in images)
-    write_dataset(out, features, images, 1 if captions < MANY_CAPTIONS else 2, made_up=made_up)
+    if aside := sum(image.split != "train" for image in images):
+        say(f"The caption file marks {aside} photos as val or test, so their captions are not learnt.")
     for stale in set(out.glob(FEATURES)) - {path}:
         stale.unlink()
-    return Dataset.load(out)
+    digests = {image.row: _digest(photos[features.ids[image.row]]) for image in images}
+    return OwnPhotos(features, images, digests)
+
+
+def _digest(photo: Path) -> int:
+    with photo.open("rb") as file:
+        return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:7])
 
 
 def _paired(
     described: list[Described], photos: Mapping[str, Path], folder: Path
 ) -> tuple[list[Described], dict[str, Path]]:
     """The captions that have a photo, and the photos that have a caption."""
-    described = _without_outsiders([image for image in described if image.references], photos, folder)
+    described, photos = _with_outsiders([image for image in described if image.references], photos, folder)
     names = list(photos)
     rows = match(namings(described), [names], wary=True)
     found = {names[row] for row in rows if row is not None}
@@ -83,22 +99,51 @@ def _paired(
     return kept, {name: path for name, path in photos.items() if name in found}
 
 
-def _without_outsiders(
+def _with_outsiders(
     described: list[Described], photos: Mapping[str, Path], folder: Path
-) -> list[Described]:
-    """Where captions give their photos' paths, one of a photo elsewhere must not go to its namesake here."""
-    inside = set(map(os.path.realpath, photos.values()))
-    paths = [os.path.realpath(name) for name in namings(described)[-1]]
-    outside = {path for path in paths if path not in inside and os.path.isfile(path)}  # noqa: PTH113
-    if not outside or inside.isdisjoint(paths):
-        return described
-    say(f"Left out the captions of {len(outside)} photos outside {folder}: {some(sorted(outside))}.")
-    return [image for image, path in zip(described, paths, strict=True) if path not in outside]
+) -> tuple[list[Described], Mapping[str, Path]]:
+    """A caption that gives the path of a photo elsewhere is of that photo, and not of its namesake here.
+
+    That is unless `folder` holds copies, chosen from the photos that the captions name.
+    """
+    inside = {os.path.realpath(path): name for name, path in photos.items()}
+    given = namings(described)[-1]
+    paths = list(map(os.path.realpath, given))
+    outside = {
+        path: name
+        for name, path in zip(given, paths, strict=True)
+        if name not in photos and path not in inside and "/" in name and _is_photo(Path(path))
+    }
+    namesakes = {path.name: path for path in photos.values()}
+    pairs = ((path, namesakes.get(Path(path).name)) for path in outside)
+    copied = (here is not None and here.is_file() and filecmp.cmp(path, here) for path, here in pairs)
+    if not outside or (inside.keys().isdisjoint(paths) and any(copied)):
+        return described, photos
+    if held := [path for path in outside if _is_set_aside(Path(path), folder)]:
+        say(f"Left out the captions of {len(held)} photos in val or test folders: {some(held)}.")
+    taken = {path: outside[path] for path in sorted(outside.keys() - set(held))}
+    if taken:
+        say(f"Also took {len(taken)} photos outside {folder}: {some(list(taken.values()))}.")
+    names = inside | taken
+    kept = [
+        replace(image, id=names.get(path, name), alias=None)
+        for image, name, path in zip(described, given, paths, strict=True)
+        if path in taken or path not in outside
+    ]
+    return kept, {**photos, **{name: Path(path) for path, name in taken.items()}}
+
+
+def _is_photo(path: Path) -> bool:
+    return path.suffix.lower() in PHOTO_SUFFIXES and os.path.isfile(path)  # noqa: PTH113
+
+
+def _is_set_aside(photo: Path, folder: Path) -> bool:
+    own = set(photo.parents) - set(folder.resolve().parents)
+    return any(split_named(parent.name) in ("val", "test") for parent in own)
 
 
 def _check_enough(count: int, folder: Path) -> None:
     if count < FEWEST_PHOTOS:
         raise InputError(
-            f"{folder} has {count} readable photos with captions. Fine-tuning needs {FEWEST_PHOTOS} or more, "
-            "since some are held out to check it."
+            f"{folder} has {count} readable photos with captions. Fine-tuning needs {FEWEST_PHOTOS} or more."
         )

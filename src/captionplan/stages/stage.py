@@ -164,9 +164,10 @@ class Stage(LightningModule, Generic[S]):
             self.log(name, torch.tensor(value, dtype=torch.float64, device=self.device), logger=False)
 
     def finish_epoch(self) -> dict[str, float]:
+        scores = self.scores() if self.task.dataset.split("val") else {}
         phases = {
             "train": self.training_totals.means(self.task.ranks),
-            "val": self.validation_totals.means(self.task.ranks) | self.scores(),
+            "val": self.validation_totals.means(self.task.ranks) | scores,
         }
         self.training_totals, self.validation_totals = Totals(), Totals()
         return {f"{phase}/{name}": own[name] for phase, own in phases.items() for name in sorted(own)}

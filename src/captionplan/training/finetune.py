@@ -1,16 +1,22 @@
-"""`finetune`: teach a trained model a person's own photos and captions, and check that it helped."""
+"""`finetune`: teach a trained model a person's own photos and captions.
+
+With enough photos a trial comes first, which holds some out. They choose each stage's length and show whether
+tuning does harm. The model that is kept then learns from all. With fewer there is one training and no score.
+"""
 
 import math
 import shutil
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
 from captionplan.data import exported
+from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.dataset import Dataset
 from captionplan.data.storage import written_whole
 from captionplan.errors import InputError
@@ -18,17 +24,23 @@ from captionplan.inference.predictor import Predictor
 from captionplan.ingest.captions.columns import NO_FIELDS, Fields
 from captionplan.methods.model import TrainedModel
 from captionplan.methods.settings import Recipe
-from captionplan.metrics.scoring import cider_of_each
-from captionplan.preparation.own_photos import FEATURES, dataset_of_photos
+from captionplan.metrics.metric import ScoredImage
+from captionplan.metrics.overlap import Cider
+from captionplan.preparation.own_photos import FEATURES, OwnPhotos, read_own_photos
+from captionplan.progress import say
+from captionplan.reports.significance import contrasts
 from captionplan.runs.recipe import changed_recipe
-from captionplan.runs.run_folder import stage_folders
+from captionplan.runs.run_folder import StageFolder, stage_folders
 from captionplan.runtime.outputs import check_free
 from captionplan.training.train import train
 
 MODEL, DATA, TRAINING = "model.ckpt", "data", "training"
+EVERYTHING = "all-captions"  # in DATA and in TRAINING, for the training that follows a trial
+PHOTOS = "photos"  # in a checkpoint's `seen`, the digests of those that it was fine-tuned on
 PHOTOS_SEEN, FEWEST_PASSES, MOST_PASSES = 5000, 3, 30  # by a stage, counting a photo once a pass
 MOST_EPOCHS, BATCH, WARMUP_SHARE = 10, 10, 0.05
 MOST_WORDS = 64
+FEWEST_FOR_A_TRIAL, SHARE_HELD_OUT, FEWEST_HELD_OUT, MOST_HELD_OUT = 100, 0.1, 30, 300
 
 
 @dataclass(frozen=True)
@@ -40,12 +52,16 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Finetuned:
+    """The scores are of the starting model, and of one that was tuned without the `held_out` photos."""
+
     run: str
     trained_on: int  # photos
-    before: float  # CIDEr-D on the held-out photos
-    after: float
-    kept_starting_weights: bool
-    held_out: list[Comparison]
+    before: float | None = None  # CIDEr-D on the held-out photos, if there were any
+    after: float | None = None
+    kept_starting_weights: bool = False
+    held_out: list[Comparison] = field(default_factory=list)
+    interval: tuple[float, float] | None = None  # 95%, of `after` less `before`, if there are enough photos
+    learnt_held_out: bool = False  # whether the model in `run` was then trained with those photos too
 
 
 def finetune(
@@ -63,26 +79,35 @@ def finetune(
     model = predictor.model
     _check(model, out, overwrite)
     suited_recipe(model, 1, 1, overrides)  # a fault in them is found before the photos are read
-    dataset = dataset_of_photos(
+    own = read_own_photos(
         photos, captions, out / DATA, model.checkpoint.reads, lambda: predictor.backbone, skip_bad, fields
     )
-    training = dataset.split("train")
-    words = math.ceil(np.quantile(np.diff(dataset.tokens.offsets), 0.95))
-    recipe = suited_recipe(model, len(training), words, overrides)
-    train(recipe, dataset.folder, out / TRAINING, init=model.path, overwrite=True, first=recipe.stages[0])
+    seen = _seen_rows(model.checkpoint, own)
+    drawn = _for_a_trial(own, seen)
+    dataset = own.dataset(out / DATA, drawn)
+    if (longest := _longest(dataset)) > max(MOST_WORDS, model.recipe.data.max_words):
+        say(f"Captions have up to {longest} words, and are cut for training. `data.max_words=N` sets where.")
+    recipe = suited_recipe(model, len(dataset.split("train")), longest, overrides)
+    tuned = _tune(model, recipe, dataset, out / TRAINING)
+    result = Finetuned(str(out), len(dataset.split("train")))
 
-    tuned = Predictor(out / TRAINING, recipe.stages[-1])
-    (before, old), (after, new) = _held_out(predictor, dataset), _held_out(tuned, dataset)
-    kept = model if before > after else tuned.model
-    if kept.path.name == exported.WEIGHTS:
-        kept.checkpoint.save(out / MODEL)
-    else:
-        with written_whole(out / MODEL) as temporary:
-            shutil.copyfile(kept.path, temporary)
-    ids = [dataset.images[image].id for image in dataset.split("val")]
-    return Finetuned(
-        str(out), len(training), before, after, before > after, list(map(Comparison, ids, old, new))
-    )
+    if unseen := [image for image in dataset.split("val") if dataset.images[image].row not in seen]:
+        result = _judged(result, predictor, Predictor(out / TRAINING, recipe.stages[-1]), dataset, unseen)
+    if result.kept_starting_weights:
+        _copy(model, out / MODEL)
+        return result
+    if drawn:
+        say(f"The trial is over. Training again, with the {len(drawn)} photos that it held out.")
+        dataset = own.dataset(out / DATA / EVERYTHING)
+        lengths = [f"{stage}.epochs={_best_epoch(out / TRAINING, stage)}" for stage in recipe.stages]
+        recipe = suited_recipe(model, len(dataset.split("train")), longest, [*overrides, *lengths])
+        tuned = _tune(model, recipe, dataset, out / TRAINING / EVERYTHING)
+        result = replace(result, trained_on=len(dataset.split("train")), learnt_held_out=True)
+
+    learnt = torch.tensor([own.digests[dataset.images[image].row] for image in dataset.split("train")])
+    learnt = torch.cat([tuned.seen.get(PHOTOS, learnt), learnt]).unique()
+    replace(tuned, seen=tuned.seen | {PHOTOS: learnt}).save(out / MODEL)
+    return result
 
 
 def suited_recipe(model: TrainedModel, photos: int, words: int, overrides: Sequence[str] = ()) -> Recipe:
@@ -128,7 +153,63 @@ def _check(model: TrainedModel, out: Path, overwrite: bool) -> None:
         )
 
 
-def _held_out(predictor: Predictor, dataset: Dataset) -> tuple[float, list[str]]:
-    pictures = predictor.stored(dataset, dataset.split("val"))
-    captions = [predicted.results[0].caption for predicted in predictor(pictures)]
-    return fmean(cider_of_each(captions, [picture.references for picture in pictures])), captions
+def _seen_rows(start: Checkpoint, own: OwnPhotos) -> set[int]:
+    """The photos that the starting model is known to have learnt, on which its score would mean nothing."""
+    rows, digests = (
+        set(start.seen[key].tolist()) if key in start.seen else set()
+        for key in (own.features.fingerprint, PHOTOS)
+    )
+    return rows | {row for row, digest in own.digests.items() if digest in digests}
+
+
+def _for_a_trial(own: OwnPhotos, seen: set[int]) -> frozenset[int]:
+    """The rows to hold out. There are none if too few could be, or if the caption file chose its own."""
+    training = [image for image in own.images if image.split == "train"]
+    if len(training) < FEWEST_FOR_A_TRIAL or any(image.split == "val" for image in own.images):
+        return frozenset()
+    copies = Counter(own.digests.values())
+    rows = [image.row for image in training if image.row not in seen and copies[own.digests[image.row]] == 1]
+    count = min(max(round(SHARE_HELD_OUT * len(training)), FEWEST_HELD_OUT), MOST_HELD_OUT)
+    drawn = sorted(rows, key=own.digests.__getitem__)[:count]
+    return frozenset(drawn if len(drawn) >= FEWEST_HELD_OUT else ())
+
+
+def _longest(dataset: Dataset) -> int:
+    return int(np.diff(dataset.tokens.offsets).max())
+
+
+def _tune(model: TrainedModel, recipe: Recipe, dataset: Dataset, run: Path) -> Checkpoint:
+    return train(recipe, dataset.folder, run, init=model.path, overwrite=True, first=recipe.stages[0])
+
+
+def _best_epoch(run: Path, stage: str) -> int:
+    return max(int(Checkpoint.load(StageFolder(run, stage).checkpoint).validation["epoch"]), 1)
+
+
+def _copy(model: TrainedModel, path: Path) -> None:
+    if model.path.name == exported.WEIGHTS:
+        model.checkpoint.save(path)
+    else:
+        with written_whole(path) as temporary:
+            shutil.copyfile(model.path, temporary)
+
+
+def _judged(
+    result: Finetuned, start: Predictor, tuned: Predictor, dataset: Dataset, images: list[int]
+) -> Finetuned:
+    """The starting weights are kept only if a paired bootstrap over enough photos finds them better."""
+    scored = [ScoredImage(dataset.images[image].id, dataset.images[image].references) for image in images]
+    old, new = (
+        [predicted.results[0].caption for predicted in predictor(predictor.stored(dataset, images))]
+        for predictor in (start, tuned)
+    )
+    scores = [Cider()(captions, scored) for captions in (old, new)]
+    before, after = (100 * own[Cider.name].value for own in scores)
+    held_out = list(map(Comparison, [image.id for image in scored], old, new))
+    result = replace(result, before=before, after=after, held_out=held_out)
+    if len(images) < FEWEST_HELD_OUT:
+        return result
+    change = contrasts(scores, len(images))[1][Cider.name]
+    assert change.low is not None
+    assert change.high is not None
+    return replace(result, interval=(change.low, change.high), kept_starting_weights=change.high < 0)

@@ -12,7 +12,7 @@ from captionplan.training.divergence import DivergedError
 
 
 class KeepBest(Callback):
-    """Epochs count from 1 here. Epoch 0 is the starting weights."""
+    """Epochs count from 1 here. Epoch 0 is the starting weights. With no val split the last is kept."""
 
     def __init__(self, name: str, stage: Stage[Any], data: CaptionDataModule) -> None:
         self.name, self.stage, self.data = name, stage, data
@@ -32,7 +32,8 @@ class KeepBest(Callback):
         logged = trainer.callback_metrics
         metrics = {name: float(value) for name, value in logged.items() if name.startswith("val/")}
         sign = 1 if self.stage.higher_is_better else -1
-        if not self.validation or sign * metrics[monitor] > sign * self.validation[monitor]:
+        is_chosen = bool(self.validation and self.data.dataset.split("val"))
+        if not is_chosen or sign * metrics[monitor] > sign * self.validation[monitor]:
             self._keep({"epoch": epoch} | metrics)
         self.validated = epoch
 

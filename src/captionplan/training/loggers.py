@@ -71,8 +71,8 @@ def _run_id(folder: StageFolder, part: str) -> str:
 def log_samples(logs: Sequence[Logger], checkpoint: Path, dataset: Dataset, device: torch.device) -> None:
     """What the kept weights write for the first validation images, if they can write."""
     for log in logs:
-        if isinstance(log, WandbLogger) and (model := load_model(checkpoint).on(device)).writes:
-            images = dataset.split("val")[:SAMPLES]
+        images = dataset.split("val")[:SAMPLES]
+        if images and isinstance(log, WandbLogger) and (model := load_model(checkpoint).on(device)).writes:
             pictures = [Picture(dataset.images[i].id, dataset.stored(i)) for i in images]
             with model.computing():
                 found = model.method.caption([model], pictures, USUAL)

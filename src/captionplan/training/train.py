@@ -254,9 +254,10 @@ class _Job:
             cost=[*(start.cost if start else []), cost],
         ).save(folder.checkpoint)
         folder.tidy()
-        epoch, score = best.validation["epoch"], best.validation[stage.monitor]
+        epoch, score = best.validation["epoch"], best.validation.get(stage.monitor)
         kept = f"epoch {epoch}" if epoch else "its starting weights, which no epoch beat"
-        say(f"{folder.name}: kept {kept} ({stage.monitor} {score:.4g}) in {folder.checkpoint}")
+        why = "the last" if score is None else f"{stage.monitor} {score:.4g}"
+        say(f"{folder.name}: kept {kept} ({why}) in {folder.checkpoint}")
 
 
 def _seen(dataset: Dataset, start: Checkpoint | None) -> dict[str, torch.Tensor]:
