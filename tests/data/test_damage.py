@@ -103,6 +103,14 @@ def test_features_zeroed_anywhere_are_refused_or_read_as_written(tmp_path):
             assert read() == written
 
 
+def test_features_with_zeroed_strings_are_refused_where_hdf5_would_hang(tmp_path):
+    write_features(path := tmp_path / "f.h5", KIND, images(70))
+    whole = path.read_bytes()
+    zero(path, whole.index(b"GCOL") + 200 - len(whole), 512)
+    with pytest.raises(InputError, match="not a whole"):
+        FeatureFile(path)
+
+
 def test_large_features_are_read_through_once_and_again_when_touched(tmp_path, monkeypatch):
     monkeypatch.setattr("captionplan.data.features.user_cache_path", lambda name: tmp_path / name)
     monkeypatch.setattr("captionplan.data.features.ALWAYS_CHECKED", 0)

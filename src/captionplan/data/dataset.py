@@ -7,16 +7,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NotRequired, Self
 
 import numpy as np
+from pydantic import ConfigDict, with_config
+from typing_extensions import TypedDict
 
 from captionplan.data.features import FeatureFile
 from captionplan.data.ids import IdIndex
 from captionplan.data.image import ImageFeatures
 from captionplan.data.parses import Parses
 from captionplan.data.ragged import Ragged
-from captionplan.data.storage import Format, fingerprint, written_whole
+from captionplan.data.storage import Format, Synonyms, fingerprint, written_whole
 from captionplan.data.tags import TaggedFeatures
 from captionplan.data.text import FILES, ExtraText
 from captionplan.data.tokenizer import tokenize
@@ -52,6 +54,37 @@ class Coverage:
     two_mentions: float
     mean_mentions: float
     unmatched_nouns: dict[str, int]  # the commonest
+
+
+class _Features(TypedDict):
+    path: str
+    fingerprint: str
+    tags: NotRequired[str | None]
+
+
+class _Text(TypedDict):
+    fingerprint: str
+    captions: int
+
+
+class _Coverage(TypedDict):
+    one_mention: float
+    two_mentions: float
+    mean_mentions: float
+    unmatched_nouns: dict[str, int]
+
+
+@with_config(ConfigDict(extra="forbid"))
+class _Manifest(TypedDict):
+    """What dataset.json must hold. See docs/formats.md."""
+
+    fingerprint: str
+    features: _Features
+    coverage: _Coverage | None
+    vocabulary: list[str]
+    made_up: NotRequired[list[str]]
+    synonyms: NotRequired[Synonyms]
+    text: NotRequired[_Text]
 
 
 @dataclass(frozen=True)
@@ -208,7 +241,7 @@ class Dataset:
                 f"{folder} is not a dataset folder: it has no {MANIFEST}. "
                 "`captionplan prepare` or `captionplan synth` makes one."
             )
-        manifest = FORMAT.read_json(folder / MANIFEST)
+        manifest = FORMAT.read_json(folder / MANIFEST, _Manifest)
         features = _features(folder, **manifest["features"])
         damaged = InputError(f"{folder / ARRAYS} is missing or damaged. Run `captionplan prepare` again.")
         try:
@@ -221,7 +254,7 @@ class Dataset:
                 parses = None
                 if "parser" in arrays:
                     parses = Parses(str(arrays["parser"]), *(_ragged(arrays, name) for name in _PARSED))
-        except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        except (FileNotFoundError, KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise damaged from error
         return cls(
             folder=folder,

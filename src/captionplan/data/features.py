@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 from platformdirs import user_cache_path
 
-from captionplan.data.hdf5 import open_hdf5, written_hdf5
+from captionplan.data.hdf5 import check_heaps, open_hdf5, written_hdf5
 from captionplan.data.image import NO_LABEL, FeatureKind, ImageFeatures, RegionLabels
 from captionplan.data.storage import Format, fingerprint, write_text
 from captionplan.data.tagger import Tagger
@@ -134,13 +134,7 @@ class FeatureFile:
         if not path.is_file():
             raise InputError(f"There is no features file at {path}. `extract` or `import` makes one.")
         try:
-            with open_hdf5(path) as file:
-                FORMAT.check(dict(file.attrs), path, "`captionplan import` converts other tools' features.")
-                self.kind = FeatureKind(**json.loads(file.attrs["kind"]))
-                self.fingerprint: str = file.attrs["fingerprint"]
-                self.ids: list[str] = file["ids"].asstr()[:].tolist()
-                self.offsets: np.ndarray = file["offsets"][:]
-                self._check(file)
+            self._read()
         except PermissionError as error:
             raise InputError(f"You have no permission to read {path}.") from error
         except (OSError, RuntimeError, LookupError, TypeError, ValueError) as error:
@@ -153,21 +147,28 @@ class FeatureFile:
             ) from error
         self._opened: tuple[int, dict[str, h5py.Dataset]] | None = None
 
-    def _check(self, file: h5py.File) -> None:
-        """HDF5 reads damage as numbers. A large file is read through once, and again if it is touched."""
-        stat = self.path.stat()
-        state = [self.fingerprint, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    def _read(self) -> None:
+        """HDF5 reads damage as numbers. So a large file is read through once, and again if it is touched."""
+        path, stat = self.path, self.path.stat()
+        state = [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
         mark = user_cache_path("captionplan") / "checked-features" / fingerprint(state)
-        if os.access(mark, os.F_OK):
-            return
-        if stat.st_size > SLOW_TO_CHECK:
-            say(f"Checking {self.path}. That happens once.")
-        if _fingerprint(file, self.ids, self.offsets) != self.fingerprint:
-            raise InputError(
-                f"{self.path} is damaged: it is not as it was written. Copy it again, or make it with "
-                "`extract` or `import`."
-            )
-        if stat.st_size > ALWAYS_CHECKED:
+        is_checked = os.access(mark, os.F_OK)
+        with open_hdf5(path) as file:
+            if not is_checked:
+                if stat.st_size > SLOW_TO_CHECK:
+                    say(f"Checking {path}. That happens once.")
+                check_heaps(path)
+            FORMAT.check(dict(file.attrs), path, "`captionplan import` converts other tools' features.")
+            self.kind = FeatureKind(**json.loads(file.attrs["kind"]))
+            self.fingerprint: str = file.attrs["fingerprint"]
+            self.ids: list[str] = file["ids"].asstr()[:].tolist()
+            self.offsets: np.ndarray = file["offsets"][:]
+            if not is_checked and _fingerprint(file, self.ids, self.offsets) != self.fingerprint:
+                raise InputError(
+                    f"{path} is damaged: it is not as it was written. Copy it again, or make it with "
+                    "`extract` or `import`."
+                )
+        if not is_checked and stat.st_size > ALWAYS_CHECKED:
             with suppress(OSError):  # a cache that cannot be written costs only time
                 write_text(mark, "")
 

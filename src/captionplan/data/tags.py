@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from captionplan.data.features import ROWS_A_CHUNK, FeatureFile, open_columns
-from captionplan.data.hdf5 import open_hdf5, written_hdf5
+from captionplan.data.hdf5 import check_heaps, open_hdf5, written_hdf5
 from captionplan.data.image import NO_LABEL, ImageFeatures
 from captionplan.data.storage import Format
 from captionplan.data.tagger import Tagger
@@ -57,6 +57,7 @@ class TaggedFeatures(FeatureFile):
         super().__init__(path)
         self.tags = tags
         try:
+            check_heaps(tags)
             with open_hdf5(tags) as file:
                 FORMAT.check(dict(file.attrs), tags)
                 objects, attributes = json.loads(file.attrs["names"])
