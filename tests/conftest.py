@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+from captionplan import plugins
 from captionplan.backbones.windows import WindowSettings
 from captionplan.cli.app import main
 from captionplan.data.dataset import Dataset
@@ -29,6 +30,12 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def no_installed_parser(monkeypatch, tmp_path):
     monkeypatch.setenv("STANZA_RESOURCES_DIR", str(tmp_path / "stanza"))
+
+
+@pytest.fixture(autouse=True)
+def own_parts_are_trusted():
+    """By internal functions. A command, and `load` or `train` in Python, starts with no trust."""
+    plugins.PROCESS.everything = True
 
 
 @pytest.fixture(scope="session")

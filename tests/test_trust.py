@@ -71,7 +71,10 @@ def test_no_command_imports_what_a_checkpoint_names(naming, cli, scenes, dataset
     places["ID"] = dataset.images[0].id
     result = cli(*(places.get(word, word) for word in command.split()))
     assert (result.status, "theirs" in sys.modules) == (2, False)
-    assert "--trust-code" in result.err or (command.split()[0], key) == ("train", "model.name")  # another model
+    assert "--trust-code" in result.err or (command.split()[0], key) == (
+        "train",
+        "model.name",
+    )  # another model
 
 
 def test_the_flag_or_naming_the_module_opens_it_for_that_command_alone(naming, cli, scenes, dataset):
@@ -138,6 +141,13 @@ def test_stored_text_stays_text(naming, monkeypatch, text):
     plain = torch.load(naming("recipe.logging.row", text))["recipe"]
     for recipe in (stored_recipe(plain), changed_recipe(plain, {}, [])):
         assert flatten(recipe.whole())["logging.row"] == text
+
+
+def test_stored_callbacks_do_not_run_again(naming):
+    plain = torch.load(naming("recipe.captioner.callbacks", [{"ModelCheckpoint": {"dirpath": "/"}}]))[
+        "recipe"
+    ]
+    assert changed_recipe(plain, {}, []).captioner.callbacks == []
 
 
 def test_a_stored_recipe_calls_no_resolver(naming, monkeypatch):

@@ -6,14 +6,8 @@ import pytest
 from captionplan.backbones.catalogue import for_kind
 from captionplan.backbones.own import OwnBackbone
 from captionplan.errors import InputError
-from captionplan.plugins import vouch
 from tests.backbones.quadrants import BOXES, NAME, Quadrants
 from tests.samples import picture
-
-
-@pytest.fixture(autouse=True)
-def named():
-    vouch(NAME)
 
 
 @pytest.mark.parametrize(

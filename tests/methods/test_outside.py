@@ -45,13 +45,17 @@ def test_a_toy_method_trains_its_own_stage_and_then_a_shared_one(cli, toy, scene
     assert again.err.count("already finished") == 2
     changed = cli("train", toy / "toy.yaml", "--data", scenes, "--run", toy / "run", "opening.lr=1")
     assert (changed.status, "opening.lr: 0.03 -> 1.0" in changed.err) == (2, True)
-    early = cli("evaluate", toy / "run", "--data", scenes, "--stage", "opening")
+    early = cli("evaluate", toy / "run", "--data", scenes, "--stage", "opening", "--trust-code")
     assert (early.status, "Train its captioner" in early.err) == (2, True)
 
 
 def test_a_toy_method_is_evaluated_with_its_own_measure_and_oracle(cli, toy, scenes):
     own, oracle = (
-        json.loads(cli("evaluate", toy / "run", "--data", scenes, "--split", "train", "--json", *more).out)
+        json.loads(
+            cli(
+                "evaluate", toy / "run", "--data", scenes, "--split", "train", "--json", "--trust-code", *more
+            ).out
+        )
         for more in ([], ["--oracle", "opening"])
     )
     assert 0 < own["measures"]["opening"]["right"] < oracle["measures"]["opening"]["right"] == 1
@@ -60,13 +64,16 @@ def test_a_toy_method_is_evaluated_with_its_own_measure_and_oracle(cli, toy, sce
 
 
 def test_a_toy_method_captions_and_draws(cli, toy, scenes):
-    result = captionplan.load(toy / "run").caption("scene00038", data=scenes)
+    result = captionplan.load(toy / "run", trust_code=True).caption("scene00038", data=scenes)
     (step,) = result.plan
     assert f"1. {step.label}</b> <small>#{step.region}<" in result._repr_html_()
-    assert cli("gallery", "--run", toy / "run", "--data", scenes, "--out", toy / "g.html").status == 0
+    assert (
+        cli("gallery", "--run", toy / "run", "--data", scenes, "--out", toy / "g.html", "--trust-code").status
+        == 0
+    )
     assert (toy / "g.html").read_text().count('class="box m0') == 4
     with pytest.raises(InputError, match="cannot follow a typed plan"):
-        captionplan.load(toy / "run").caption("scene00038", data=scenes, plan=[0])
+        captionplan.load(toy / "run", trust_code=True).caption("scene00038", data=scenes, plan=[0])
 
 
 def test_a_toy_method_is_a_studys_row(cli, toy, scenes, tmp_path):
@@ -145,7 +152,9 @@ def test_a_stored_name_of_a_planner_or_its_subclass_still_plans(finished_run, sc
     checkpoint = Checkpoint.load(finished_run / "scst" / "model.ckpt")
     replace(checkpoint, recipe=quick_recipe(f"model.name={name}").whole()).save(tmp_path / "mine.ckpt")
     ours, theirs = (
-        captionplan.load(run).caption("scene00038", data=scenes, plan=[1, 0])
+        captionplan.load(run, trust_code=not name.startswith("captionplan.")).caption(
+            "scene00038", data=scenes, plan=[1, 0]
+        )
         for run in (finished_run, tmp_path / "mine.ckpt")
     )
     assert ours == theirs

@@ -118,7 +118,7 @@ def test_from_photos_to_captions(
     )
 
     (stored,) = json.loads(cli("caption", "--run", "run", "--data", "data", "--image", "4", "--json").out)
-    (fresh,) = json.loads(cli("caption", "photos/4.png", "--run", "run", "--json").out)
+    (fresh,) = json.loads(cli("caption", "photos/4.png", "--run", "run", "--json", "--trust-code").out)
     assert fresh == stored | {"image": "photos/4.png"}
     assert {step["label"] for step in fresh["plan"]} <= {"dog", "cat", "ball"}
 

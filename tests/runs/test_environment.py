@@ -43,8 +43,8 @@ def command(scenes, tmp_path, monkeypatch):
 
 def test_a_secret_reaches_its_user_and_no_file(command, cli, scenes, tmp_path, monkeypatch):
     run = tmp_path / "run"
-    assert cli(*command).status == cli("evaluate", run, "--data", scenes).status == 0
-    assert cli("export", run, "--out", run / "exported").status == 0
+    assert cli(*command).status == cli("evaluate", run, "--data", scenes, "--trust-code").status == 0
+    assert cli("export", run, "--out", run / "exported", "--trust-code").status == 0
     assert set(Notify.urls) == {f"hooks/{SECRET}"}
     assert list(run.rglob("*.wandb"))
     assert [path for path in run.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()] == []
@@ -56,7 +56,7 @@ def test_a_secret_reaches_its_user_and_no_file(command, cli, scenes, tmp_path, m
     assert "other settings" in cli(*command).err
     for name in ("TOKEN", "WIDTH", "SCHEDULE"):
         monkeypatch.delenv(name)
-    assert cli("evaluate", run, "--data", scenes).status == 0
+    assert cli("evaluate", run, "--data", scenes, "--trust-code").status == 0
 
 
 def test_a_project_from_the_environment_is_not_stored(cli, scenes, tmp_path, monkeypatch):

@@ -56,8 +56,12 @@ def stored_recipe(
 
 
 def changed_recipe(plain: Mapping[str, Any], changes: Mapping[str, Any], overrides: Sequence[str]) -> Recipe:
-    """A checkpoint's recipe, to train again. The command line's `overrides` win over `changes`."""
-    layers = [_stored_layer(plain), ("the changes", changes)]
+    """A checkpoint's recipe, to train again. The command line's `overrides` win over `changes`.
+
+    Its callbacks are left out, since even Lightning's own write wherever their arguments say.
+    """
+    kept = {key: value for key, value in flatten(plain).items() if key.rpartition(".")[2] != "callbacks"}
+    layers = [_stored_layer(kept), ("the changes", changes)]
     return _resolve([*layers, ("the command line", _parse_overrides(overrides))])
 
 
