@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import captionplan
 from captionplan.errors import InputError
 from captionplan.evaluation.results_files import References
 from captionplan.ingest.captions.recognise import read_rows
+from captionplan.ingest.features.layout import detected
 from captionplan.ingest.plans import read_plan_rows
 from captionplan.ingest.split_lists import read_split_list
 from captionplan.ingest.text import whole_text
@@ -151,3 +153,17 @@ def test_a_row_above_that_does_not_fit_is_refused(tmp_path):
 def test_results_may_end_in_commas(tmp_path):
     path = written(tmp_path, {"a.csv": "image,caption,\n1.jpg,A goat.,\n2.jpg,A kite.\n"})
     assert {row.image: [row.caption] for row in read_rows(path, results=True)} == TWO
+
+
+def test_two_uploads_of_one_name_are_not_one_photo(tmp_path):
+    text = "image,caption\n/data/upload/5/1f0c9a7e-1.jpg,A goat.\n/data/upload/5/2f0c9a7e-1.jpg,A kite."
+    with pytest.raises(InputError, match=r"1\.jpg stands for both"):
+        references(written(tmp_path, {"a.csv": text}))
+
+
+@pytest.mark.parametrize("names", [["features"], ["features", "boxes"]])
+def test_rows_that_pad_an_array_are_no_regions(names):
+    padded = np.array([[0, 0, 1, 1], [1, 1, 2, 2], [0, 0, 0, 0]], np.float32)
+    found = detected(dict.fromkeys(names, padded), None)
+    assert found.features.tolist() == padded[:2].tolist()
+    assert found.boxes is None or len(found.boxes) == 2

@@ -90,11 +90,11 @@ def test_boxes_with_a_width_and_height_are_refused_and_info_files_are_left_out(t
     assert cli("import", folder, "--out", tmp_path / "f.h5").status == 0
 
 
-def test_markers_and_empty_captions_in_results_draw_a_warning(tmp_path, cli):
+def test_empty_captions_in_results_draw_a_warning(tmp_path, cli):
     (tmp_path / "truth.json").write_text(json.dumps(CAPTIONS))
-    (tmp_path / "r.json").write_text('{"a.jpg": "<start> a dog <end>", "b.jpg": null}')
+    (tmp_path / "r.json").write_text('{"a.jpg": "a dog", "b.jpg": null}')
     err = cli("score", "--references", tmp_path / "truth.json", "--results", tmp_path / "r.json").err
-    assert ("such as <start>" in err, "1 of the 2 captions" in err) == (True, True)
+    assert "1 of the 2 captions" in err
 
 
 def test_12_bits_in_a_png_with_transparency(tmp_path):

@@ -108,7 +108,8 @@ def decoded(path: Path, data: bytes) -> tuple[str, str]:
 def _doubtful_word(text: str) -> re.Match[str] | None:
     """Other scripts use the same bytes, but not as the lesser part of a word in Latin letters."""
     for word in re.finditer(r'[^\s,;|".!?()]+', text):
-        if own := [letter for letter in word[0] if not letter.isascii()]:
+        if not word[0].isascii():
+            own = [letter for letter in word[0] if not letter.isascii()]
             is_latin = 2 * len(own) < len(word[0]) or _SHORT_WORD.fullmatch(word[0])
             if not (is_latin and _CERTAIN.issuperset(own)):
                 return word

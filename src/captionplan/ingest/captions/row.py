@@ -43,7 +43,8 @@ def row(place: str, image: Any, caption: Any, split: Any = None, alias: Any = No
         image = int(image)
     if isinstance(image, str):
         image = _without_number(image.strip()) if "#" in image else image.strip()
-        image = SERVED.sub("", image)
+        if SERVED.match(image):  # the alias tells two uploads of one name apart
+            image, alias = SERVED.sub("", image), image
     if type(image) not in (str, int) or image == "":
         raise InputError(f"{place}: the image has no name or id. Give one on every row.")
     if not isinstance(caption, str | None):

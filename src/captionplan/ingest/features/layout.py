@@ -25,7 +25,16 @@ def detected(arrays: dict[str, np.ndarray], width_axis: str | None) -> Detected:
     size = None
     if all(key in arrays and arrays[key].size == 1 and np.isfinite(arrays[key]) for key in SIZE):
         size = int(arrays["image_w"].item()), int(arrays["image_h"].item())
-    return Detected(as_regions(features, width_axis), boxes, size)
+    regions = as_regions(features, width_axis)
+    if (
+        np.squeeze(features).ndim == regions.ndim == 2 and regions.any()
+    ):  # an empty cell of a grid is no padding
+        count = np.flatnonzero(regions.any(axis=1))[-1] + 1  # rows of zeros pad images to one length
+        if boxes is None:
+            regions = regions[:count]
+        elif boxes.shape == (len(regions), 4) and not boxes[count:].any():
+            regions, boxes = regions[:count], boxes[:count]
+    return Detected(regions, boxes, size)
 
 
 def as_regions(array: np.ndarray, width_axis: str | None) -> np.ndarray:
