@@ -1,173 +1,258 @@
-"""`caption --out`: a CSV, JSON or JSON lines file, which a stopped job can carry on.
+"""`caption --out`: a file that a person may edit at any time, and that a stopped job can carry on.
 
-Results go to `<out>.partial` as they come, and the file itself is written whole at the end.
+Results go to `<out>.partial` as they come. At the end they are put into the file as it is then, and only
+where a caption is blank or is one that --overwrite was given for.
 """
 
-import csv
-import io
+import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, TextIO
+import shutil
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import Any
 
-from captionplan.data.storage import written_whole
-from captionplan.errors import InputError
-from captionplan.ingest.text import whole_text
-from captionplan.reports.formats import as_text_cell
-
-Entry = dict[str, Any]  # as `caption --json` prints it
-
-SUFFIXES = (".csv", ".json", ".jsonl")
-COLUMNS = ["image", "caption", "plan"]
-REPLACING = '"replacing"\n'  # the first line of the journal of a job that has --overwrite
+from captionplan.data.storage import fingerprint, write_text, written_whole
+from captionplan.errors import InputError, some
+from captionplan.inference.sheets import SHEETS, Entry, Row, Sheet
+from captionplan.progress import say
+from captionplan.runtime.locks import turn
 
 
 class CaptionFile:
-    def __init__(self, path: Path, carry_on: bool, overwrite: bool) -> None:
-        """With `carry_on`, what the file and a stopped job have is kept, as a person may have edited it."""
-        self.path, self.suffix = path, path.suffix.lower()
-        if self.suffix not in SUFFIXES or path.is_dir():
-            raise InputError(f"--out needs a file name that ends in {', '.join(SUFFIXES)}, not {path}.")
-        self.journal = path.with_name(f"{path.name}.partial")
-        if path.exists() and not (carry_on or overwrite):
-            raise InputError(f"{path} already exists. Add --skip-existing to add to it, or --overwrite.")
-        stopped = [] if overwrite else list(self._journal())
-        if stopped and not carry_on:
+    def __init__(self, path: Path, photos: Iterable[Path], carry_on: bool, overwrite: bool) -> None:
+        if path.suffix.lower() not in SHEETS or path.is_dir():
+            raise InputError(f"--out needs a file name that ends in {', '.join(SHEETS)}, not {path}.")
+        self.path, self.carry_on, self.overwrite = path, carry_on, overwrite
+        self.read = SHEETS[path.suffix.lower()]
+        real = path.resolve() if path.is_symlink() else path
+        self.journal = real.with_name(f"{real.name}.partial")
+        self.lock = real.with_name(f".{real.name}.lock")
+        self.photo = _Spellings(photos, path)
+        self.old_file: str | None = None  # the digest of the file that --overwrite was given for
+        self.old_cells: set[str] | None = set()  # and of its cells. None if they could not be read
+        self.done: set[str] = set()
+        self.begun = False
+
+    def has(self, image: str | int) -> bool:
+        return self.photo(str(image)) in self.done
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        with turn(self.lock, f"Another job is writing {self.path}. Wait for it, or choose another --out."):
+            try:
+                self._look()
+                with self._advising():
+                    yield
+                    if self.begun or not self.overwrite:
+                        revise(self.path, self._merged)
+                        self.journal.unlink(missing_ok=True)
+            finally:
+                self.lock.unlink(missing_ok=True)
+
+    def add(self, entries: list[Entry]) -> None:
+        """One image's. A job that has saved none has changed nothing."""
+        if not self.begun:  # writing the journal again drops a line that a kill cut short
+            cells = None if self.old_cells is None else sorted(self.old_cells)
+            stopped = [] if self.overwrite else self._results()
+            write_text(self.journal, "".join(map(_line, [{"file": self.old_file, "cells": cells}, *stopped])))
+            self.begun = True
+        with self.journal.open("a", encoding="utf-8") as journal:
+            journal.write(_line(entries))
+        self.done.add(self.photo(str(entries[0]["image"])))
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            if self.begun or (self.carry_on and self.journal.exists()):
+                say(f"What is done is in {self.journal}. Add --skip-existing to carry on from it.")
+            raise
+
+    def _look(self) -> None:
+        data = content_of(self.path)
+        if self.overwrite:
+            self._give_up(data)
+            return
+        if self.path.exists() and not self.carry_on:
+            raise InputError(f"{self.path} already exists. Add --skip-existing to add to it, or --overwrite.")
+        if (stopped := self._results()) and not self.carry_on:
             raise InputError(
                 f"{self.journal} has a stopped job's captions. Add --skip-existing to go on, or --overwrite."
             )
-        self.replacing = overwrite or (carry_on and self._was_replacing())
-        self.before = whole_text(path) if path.exists() and not self.replacing else ""
-        self.columns, self.separator = self._header()
-        self.written = set(map(_place, self._images_before()))
-        self.done = self.written | {_place(entry["image"]) for entries in stopped for entry in entries}
-        self._stopped = stopped
+        if isinstance(head := next(self._journal(), None), dict):
+            self.old_file, cells = head.get("file"), head.get("cells")
+            self.old_cells = None if cells is None else set(cells)
+        elif head == "replacing" and data:  # the first journals do not say what the file had
+            self.old_cells = None
+            if self.path.stat().st_mtime_ns <= self.journal.stat().st_mtime_ns:
+                self._give_up(data)
+        self.done = self._captioned(self._sheet(data)) | {self.photo(str(own[0]["image"])) for own in stopped}
 
-    def has(self, image: str | int) -> bool:
-        return _place(image) in self.done
+    def _give_up(self, data: bytes) -> None:
+        self.old_file, self.old_cells = digest(data), None
+        with suppress(InputError):
+            self.old_cells = {_mark(row, key) for row in self.read(self.path, data).rows for key in row.cells}
 
-    def begin(self) -> None:
-        """Writing the journal again drops a line that a kill cut short."""
-        with written_whole(self.journal) as temporary:
-            lines = [REPLACING * self.replacing, *map(_line, self._stopped)]
-            temporary.write_text("".join(lines), encoding="utf-8")
-        self._stopped = []
+    def _sheet(self, data: bytes) -> Sheet:
+        if not data or digest(data) == self.old_file:
+            return self.read(self.path, b"")
+        if self.old_cells is None:
+            raise InputError(
+                f"{self.path} has changed since --overwrite was given for it, and its old captions cannot be "
+                "told from corrections. Move it aside, and go on with --skip-existing."
+            )
+        return self.read(self.path, data)
 
-    def add(self, entries: list[Entry]) -> None:
-        """One image's."""
-        with self.journal.open("a", encoding="utf-8") as journal:
-            journal.write(_line(entries))
+    def _is_old(self, row: Row, key: object) -> bool:
+        return bool(self.old_cells and _mark(row, key) in self.old_cells)
 
-    def finish(self) -> None:
-        journal = (entry for entries in self._journal() for entry in entries)
-        new = (entry for entry in journal if _place(entry["image"]) not in self.written)
-        write = {".csv": self._write_csv, ".json": self._write_json, ".jsonl": self._write_lines}[self.suffix]
-        encoding = "utf-8-sig" if self.suffix == ".csv" and self._needs_a_mark() else "utf-8"
-        with (
-            written_whole(self.path) as temporary,
-            temporary.open("w", encoding=encoding, newline="") as file,
-        ):
-            write(file, new)
-        self.journal.unlink()
+    def _is_free(self, row: Row, key: object) -> bool:
+        return _is_blank(row.cells.get(key)) or self._is_old(row, key)
 
-    def abandon(self) -> bool:
-        """Whether anything is saved for a later try. An empty journal is removed."""
-        if not any(self._journal()):
-            self.journal.unlink(missing_ok=True)
-        return self.journal.exists()
+    def _captioned(self, sheet: Sheet) -> set[str]:
+        return {self.photo(row.image) for row in sheet.rows if not self._is_free(row, "caption")}
 
-    def _was_replacing(self) -> bool:
-        return self.journal.exists() and self.journal.read_bytes().startswith(REPLACING.encode())
+    def _merged(self, data: bytes) -> bytes:
+        """A photo's free row is filled where it stands. Of the other old rows, only what was added stays."""
+        sheet = self._sheet(data)
+        captioned, free = self._captioned(sheet), defaultdict[str, list[Row]](list)
+        for row in sheet.rows:
+            if row.image and self._is_free(row, "caption"):
+                free[self.photo(row.image)].append(row)
+        for entries in self._results():
+            if (photo := self.photo(str(entries[0]["image"]))) in captioned:
+                continue
+            captioned.add(photo)
+            for cells in map(sheet.cells, entries):
+                if free[photo]:
+                    row = free[photo].pop(0)
+                    cells = {key: cells[key] for key in cells if key != "image" and self._is_free(row, key)}
+                else:
+                    sheet.rows.append(row := Row({}))
+                row.cells, row.text = row.cells | cells, None
+        gone = set()
+        for row in (row for rows in free.values() for row in rows if self._is_old(row, "caption")):
+            if all(self._is_free(row, key) for key in row.cells):
+                gone.add(row)
+            else:
+                row.cells["caption"], row.text = "", None
+        if data and digest(data) != self.old_file and not gone and all(row.text for row in sheet.rows):
+            return data
+        sheet.rows = [row for row in sheet.rows if row not in gone]
+        return sheet.content()
 
-    def _needs_a_mark(self) -> bool:
-        """Excel reads UTF-8 only after a byte order mark, which plain ASCII is better without."""
-        with self.journal.open(encoding="utf-8") as journal:
-            return not (self.before.isascii() and all(line.isascii() for line in journal))
+    def _results(self) -> list[list[Entry]]:
+        return [line for line in self._journal() if line and isinstance(line, list)]
 
-    def _journal(self) -> Iterator[list[Entry]]:
+    def _journal(self) -> Iterator[Any]:
         with suppress(FileNotFoundError), self.journal.open("rb") as journal:
-            for line in journal:
-                with suppress(ValueError):
-                    if line.startswith(b"["):
-                        yield json.loads(line)
-
-    def _header(self) -> tuple[list[str], str]:
-        if self.suffix != ".csv" or not self.before.strip():
-            return COLUMNS, ","
-        for separator in ",;\t":
-            for cells in self._rows(separator):
-                if {"image", "caption"} <= set(names := [cell.strip().lower() for cell in cells]):
-                    return names, separator
-        raise self._foreign()
-
-    def _rows(self, separator: str) -> Iterator[list[str]]:
-        try:
-            yield from csv.reader(io.StringIO(self.before), delimiter=separator)
-        except csv.Error as error:
-            raise self._foreign() from error
-
-    def _images_before(self) -> list[str | int]:
-        if self.suffix == ".csv":
-            rows = (dict(zip(self.columns, cells, strict=False)) for cells in self._rows(self.separator))
-            return [row.get("image", "").strip() for row in rows if row.get("caption", "").strip()]
-        try:
-            return [entry["image"] for entry in self._entries_before()]
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
-            raise self._foreign() from error
-
-    def _entries_before(self) -> list[Entry]:
-        if self.suffix == ".json":
-            return json.loads(self.before.strip() or "[]")
-        return [json.loads(line) for line in self.before.split("\n") if line.strip()]
-
-    def _foreign(self) -> InputError:
-        return InputError(f"{self.path} is not a list of `image` and `caption`. Choose another --out.")
-
-    def _write_csv(self, file: TextIO, entries: Iterable[Entry]) -> None:
-        """An image's row that has no caption is filled where it stands."""
-        rows = list(self._rows(self.separator)) if self.before.strip() else [self.columns]
-        image = self.columns.index("image")
-        open_rows = {_place(cells[image].strip()): cells for cells in rows if len(cells) > image}
-        for entry in entries:
-            if (row := open_rows.pop(_place(entry["image"]), None)) is None:
-                rows.append(row := [])
-            before, new = dict(enumerate(row)), _cells(entry)
-            row[: len(self.columns)] = [
-                own if (own := before.get(i, "")).strip() else new.get(column, own)
-                for i, column in enumerate(self.columns)
-            ]
-        csv.writer(file, delimiter=self.separator, lineterminator="\n").writerows(rows)
-
-    def _write_lines(self, file: TextIO, entries: Iterable[Entry]) -> None:
-        file.write(self.before.rstrip("\n") + "\n" if self.before.strip() else "")
-        file.writelines(map(_line, entries))
-
-    def _write_json(self, file: TextIO, entries: Iterable[Entry]) -> None:
-        separator = "\n"
-        file.write("[")
-        for part in (self._entries_before(), entries):
-            for entry in part:
-                file.write(separator + json.dumps(entry, ensure_ascii=False))
-                separator = ",\n"
-        file.write("\n]\n")
+            for number, line in enumerate(journal, start=1):
+                try:
+                    yield json.loads(line.strip() or "[]")
+                except ValueError as error:
+                    if line.endswith(b"\n"):  # or else a kill cut it short
+                        raise InputError(f"{self.journal}, line {number} is damaged. Remove it.") from error
 
 
-def _cells(entry: Entry) -> dict[str, str]:
-    image = str(entry["image"])
-    used = [phrase["text"] for phrase in entry.get("phrases", []) if phrase["used"]]
-    return {
-        "image": image if as_text_cell(image) == image else f"./{image}",  # still its path
-        "caption": as_text_cell(entry["caption"]),
-        "plan": as_text_cell(", ".join([step["label"] for step in entry.get("plan", [])] or used)),
-    }
+class _Spellings:
+    """One name for a photo, however its path is written. A stored image's id is its own name."""
+
+    def __init__(self, photos: Iterable[Path], out: Path) -> None:
+        self.out, self.names = out, {str(photo): place(photo) for photo in photos}
+        self.photos = set(self.names.values())
+
+    def __call__(self, image: str) -> str:
+        if self.photos and image and image not in self.names:
+            self.names[image] = self._found(image)
+        return self.names.get(image, image)
+
+    def _found(self, image: str) -> str:
+        """From here, or from the file's folder, or else as the end of one photo's path."""
+        for path in (Path(image), self.out.parent / image):
+            with suppress(OSError, ValueError):  # a cell may hold anything
+                if path.is_file():
+                    own = place(path)
+                    return own if own in self.photos else self._files.get(_file(path), own)
+        if not (ending := self._endings.get(_parts(image))):
+            return image
+        fewest = min(photo.count("/") for photo in ending)
+        if len(nearest := sorted(photo for photo in ending if photo.count("/") == fewest)) > 1:
+            raise InputError(f"{self.out}: {image} could be {some(nearest)}. Write its folder too.")
+        return nearest[0]
+
+    @cached_property
+    def _files(self) -> dict[tuple[int, int], str]:
+        return {_file(Path(photo)): photo for photo in self.photos if Path(photo).exists()}
+
+    @cached_property
+    def _endings(self) -> dict[tuple[str, ...], set[str]]:
+        endings = defaultdict(set)
+        for name, photo in self.names.items():
+            for parts in (_parts(name), _parts(photo)) if photo in self.photos else ():
+                for start in range(len(parts)):
+                    endings[parts[start:]].add(photo)
+        return endings
+
+
+def revise(path: Path, change: Callable[[bytes], bytes]) -> None:
+    """Replace a file by a `change` of what it holds. If someone saves it meanwhile, start from theirs."""
+    path = path.resolve()  # a link stays one
+    while (after := change(before := content_of(path))) != before:
+        with suppress(_SavedError):
+            with written_whole(path) as temporary:
+                with temporary.open("wb") as file:
+                    file.write(after)
+                    file.flush()
+                    os.fsync(file.fileno())  # the slow part comes before the last look
+                with suppress(OSError):
+                    shutil.copymode(path, temporary)
+                if content_of(path) != before:
+                    raise _SavedError
+            return
+
+
+class _SavedError(Exception):
+    """By someone else."""
+
+
+def content_of(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def place(path: Path) -> str:
+    """Links to one file from two names in a folder stay two photos."""
+    return str(path.parent.resolve() / path.name)
+
+
+def _file(path: Path) -> tuple[int, int]:
+    return (found := path.stat()).st_dev, found.st_ino
+
+
+def _parts(image: str) -> tuple[str, ...]:
+    plain = unicodedata.normalize("NFC", image).casefold().replace("\\", "/")
+    return tuple(part for part in PurePath(plain).parts if part != "..")
+
+
+def _mark(row: Row, key: object) -> str:
+    return fingerprint([row.image, key, row.cells.get(key)])
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
 
 
 def _line(content: object) -> str:
     return json.dumps(content, ensure_ascii=False) + "\n"
-
-
-def _place(image: str | int) -> str:
-    """`photos/a.jpg` and `./photos/a.jpg` are one photo."""
-    return os.path.abspath(str(image))  # noqa: PTH100

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from captionplan.errors import InputError, some
-from captionplan.inference.caption_files import Entry
 from captionplan.inference.predictor import Predictor
 from captionplan.inference.saving import Destinations
+from captionplan.inference.sheets import Entry
 from captionplan.inference.subjects import Photos, Subjects
 from captionplan.methods.captions import Caption, Picture
 from captionplan.methods.request import Request

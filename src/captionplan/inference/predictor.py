@@ -78,11 +78,13 @@ class Predictor:
             with model.computing():
                 found = model.method.caption([model], batch, request)
             for picture, results in zip(batch, found, strict=True):
-                yield Prediction(picture, [replace(result, image=picture.id) for result in results])
+                named = [replace(own, image=picture.id, spellings=request.spellings) for own in results]
+                yield Prediction(picture, named)
 
     def cased(self, caption: Caption) -> Caption:
         """With its capitals and full stop."""
-        return replace(caption, caption=as_sentence(caption.caption, self.model.checkpoint.spellings))
+        spellings = {**self.model.checkpoint.spellings, **caption.spellings}
+        return replace(caption, caption=as_sentence(caption.caption, spellings))
 
     def _steered(self, pictures: Iterable[Picture], request: Request) -> Iterator[Picture]:
         said, faults, fitted = set[str](), list[NotThere](), False
