@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from captionplan.data.batching import Batches
 from captionplan.data.dataset import Dataset
 from captionplan.data.ragged import Ragged
-from captionplan.methods.wordplan import probe
+from captionplan.methods.wordplan import distilling, probe
 from captionplan.methods.wordplan.fitting import word_shares
 from captionplan.methods.wordplan.picking import agreement
 from captionplan.methods.wordplan.planner import best_plans
@@ -33,7 +33,7 @@ def test_leaving_a_photo_out_equals_fitting_without_it(batch):
     fitted = probe.Probe()
     fitted.fit(summaries, shares)
     anchors = F.normalize(summaries - summaries.mean(dim=0), dim=1)
-    kernel, mean = (probe.SHARPNESS * (anchors @ anchors.T - 1)).exp(), shares.mean(dim=0)
+    kernel, mean = (distilling.SHARPNESS * (anchors @ anchors.T - 1)).exp(), shares.mean(dim=0)
     weights = torch.linalg.solve(kernel[1:, 1:] + probe.RIDGE * torch.eye(29), shares[1:] - mean)
     left_out = fitted(batch.regions, leave_out=True)[0]
     torch.testing.assert_close(left_out, kernel[0, 1:] @ weights + mean, atol=5e-3, rtol=0)
@@ -52,8 +52,8 @@ def test_a_training_photo_can_be_kept_from_its_own_captions(network, batch):
             if unpadded(caption) in map(unpadded, references)
         )
 
-    assert weight_of_own(network.planner.evidence(batch.regions, network.picking)) > 1
-    assert weight_of_own(network.planner.evidence(batch.regions, network.picking, own)) == 0
+    assert weight_of_own(network.evidence(batch.regions)) > 1
+    assert weight_of_own(network.evidence(batch.regions, own)) == 0
 
 
 def test_the_likely_words_are_the_photos_own(network, batch):
@@ -64,7 +64,7 @@ def test_the_likely_words_are_the_photos_own(network, batch):
 
 
 def test_plans_differ_and_each_is_one_that_a_retrieved_caption_follows(network, batch):
-    evidence = network.planner.evidence(batch.regions, network.picking)
+    evidence = network.evidence(batch.regions)
     for plans, captions in zip(best_plans(evidence, 3, 0.1), evidence.retrieved.captions, strict=True):
         assert len(plans.unique(dim=0)) == 3
         for plan in map(unpadded, plans.tolist()):
@@ -79,4 +79,4 @@ def test_agreement_is_cider_d_for_a_caption_that_repeats_no_word(network):
     corpus = Corpus(Ragged.of([candidate] * 20), Ragged.of(words), np.ones(20, int))
     found = agreement(np.array([candidate]), captions, library.rarity)[0]
     assert found.max() > 1
-    assert found == pytest.approx(similarities(library.rarity, corpus), abs=1e-4)
+    assert found == pytest.approx(similarities(library._rarity, corpus), abs=1e-4)

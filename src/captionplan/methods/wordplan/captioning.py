@@ -123,7 +123,7 @@ class Captioning:
         if given is not None:
             known = given.masked_fill(given >= likely.shape[1], PAD)
             likely.scatter_(1, known, likely.gather(1, known).clamp(min=TYPED_PROBABILITY))
-        return self.network.planner.retrieve(likely[:, self.library.words], self.picking)
+        return self.network.evidence_for(likely[:, self.library.words], self.regions)
 
     def _restated(self, captions: Tensor) -> Tensor:
         """[..., T] True for a word that came earlier in another form, as in "two bears and a bear"."""

@@ -1,6 +1,6 @@
 """A module whose buffers take their sizes from the data that it is fitted to."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Self
 
 from torch import Tensor, nn
@@ -9,8 +9,12 @@ from torch import Tensor, nn
 class Fitted(nn.Module):
     """It is built with empty buffers, which `load_state_dict` resizes."""
 
-    def _load_from_state_dict(self, state: Mapping[str, Tensor], prefix: str, *args: Any) -> None:
+    optional = False  # whether a stored model may lack it, which leaves it empty
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
         for name, own in self.named_buffers(recurse=False):
+            if self.optional:
+                state.setdefault(prefix + name, own.new_empty(0))
             if (stored := state.get(prefix + name)) is not None:
                 setattr(self, name, own.new_empty(stored.shape))
         self.forget()

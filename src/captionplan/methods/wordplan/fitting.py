@@ -14,19 +14,22 @@ from torch import Tensor
 from captionplan.annotate.word_classes import likely_nouns
 from captionplan.data.batch import Batch, Captions, Scaling
 from captionplan.data.batching import Batches, in_batches
-from captionplan.data.vocabulary import UNK
+from captionplan.data.ragged import Ragged
+from captionplan.data.vocabulary import EOS, UNK
 from captionplan.errors import InputError
 from captionplan.methods.wordplan.corpus import encoded, read_corpus
+from captionplan.methods.wordplan.drafting import drafts
 from captionplan.methods.wordplan.library import Library
 from captionplan.methods.wordplan.network import WordPlan
 from captionplan.methods.wordplan.probe import summary
 from captionplan.methods.wordplan.settings import WordPlanConfig
 from captionplan.methods.wordplan.tower import word_vectors
-from captionplan.methods.wordplan.words import content_words, function_words
+from captionplan.methods.wordplan.words import content_words, function_words, unpadded
 from captionplan.progress import say
 from captionplan.stages.stage import Task
 
 PHOTOS_A_PASS = 200
+REHEARSED_WORDS, DRAFTS_A_WORD = 500, 8
 SAME_LANGUAGE = 0.5  # the share of the new captions' words that the library has to have
 NEW_SHARE, MOST_REPEATS = 0.1, 20  # new captions are repeated towards that share of an old library's size
 
@@ -35,7 +38,7 @@ NEW_SHARE, MOST_REPEATS = 0.1, 20  # new captions are repeated towards that shar
 def fit_planner(network: WordPlan, task: Task) -> Tensor:
     """Returns [W], True for the plan words that a training photo's captions have."""
     library, new = network.planner.library, _library_of(task, network.config)
-    inherited = library.size > 0 and not torch.equal(library.source, new.source)
+    inherited = len(library.words) > 0 and not torch.equal(library.source, new.source)
     if inherited and _share_known(new, library) >= SAME_LANGUAGE:
         return _extend(network, new, task)
     if inherited:
@@ -82,7 +85,7 @@ def _library_of(task: Task, config: WordPlanConfig) -> Library:
 
 
 def _share_known(new: Library, old: Library) -> float:
-    return float(torch.isin(new.tokens[new.tokens > UNK], old.tokens.unique()).float().mean())
+    return float((old.uses[new.tokens[new.tokens > UNK]] > 0).float().mean())
 
 
 def _vectors(words: Tensor, task: Task) -> Tensor:
@@ -107,9 +110,12 @@ def _fit_to_photos(network: WordPlan, task: Task) -> Tensor:
 def _extend(network: WordPlan, new: Library, task: Task) -> Tensor:
     planner, library = network.planner, network.planner.library
     # A few captions among very many would never be retrieved.
-    repeats = min(max(round(NEW_SHARE * library.size / new.size), 1), MOST_REPEATS)
+    size = int(library.statistics.captions) if library.statistics.present else library.size
+    repeats = min(max(round(NEW_SHARE * size / new.size), 1), MOST_REPEATS)
+    if not library.size:
+        _draft_for_rehearsal(network)
     ends = library.offsets[-1] + new.offsets.diff().repeat(repeats).cumsum(0)
-    unmet = library.tokens.bincount(minlength=len(new.content)) == 0
+    unmet = library.uses == 0
     content = torch.where(unmet, new.content, library.content)
     added = new.words[content[new.words] & ~torch.isin(new.words, library.words)]
     library.store(
@@ -120,6 +126,8 @@ def _extend(network: WordPlan, new: Library, task: Task) -> Tensor:
         words=torch.cat([library.words, added]),
         source=torch.zeros(0),
     )
+    if library.statistics.present:
+        library.count(new, repeats)
     if planner.tower.present and len(added):
         planner.tower = planner.tower.including(_vectors(added, task))
 
@@ -129,6 +137,16 @@ def _extend(network: WordPlan, new: Library, task: Task) -> Tensor:
         shares.append(word_shares(library, batch.captions, len(batch.images)))
     planner.probe.extend(torch.cat(summaries), torch.cat(shares))
     return planner.probe.probed | torch.cat(shares).any(dim=0)
+
+
+def _draft_for_rehearsal(network: WordPlan) -> None:
+    """An export has no captions to keep its writer from forgetting, so it writes some around common words."""
+    library, training = network.planner.library, network.training
+    likely = library.index.company[:REHEARSED_WORDS].clone().fill_diagonal_(1)
+    found = drafts(network.eval().writer, library, likely, DRAFTS_A_WORD, network.max_words)
+    network.train(training)
+    kept = Ragged.of([[*unpadded(words), EOS] for words in found.flatten(0, 1).tolist()])
+    library.store(tokens=torch.from_numpy(kept.values), offsets=torch.from_numpy(kept.offsets))
 
 
 def _anchors(network: WordPlan, task: Task) -> list[int]:

@@ -14,8 +14,10 @@ from torch import Tensor
 from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import EOS, PAD
 from captionplan.methods.wordplan.fitted import Fitted
+from captionplan.methods.wordplan.statistics import Statistics
 from captionplan.methods.wordplan.words import MAX_STEPS, first_uses, kept_words
 from captionplan.metrics.cider import Rarity
+from captionplan.metrics.ngrams import ngrams
 
 # Chosen on coco-small's validation split.
 FLATTENING = 0.7  # the power of a word's probability in a query
@@ -40,9 +42,12 @@ class _Index(NamedTuple):
     norms: Tensor  # [C]
     frequency: Tensor  # [W] the share of captions that have each word
     company: Tensor  # [W, W] the share of the captions with one word that have another
+    order: Tensor | None = None  # [W, W] in an export, the chance that one word comes before another
 
 
 class Library(Fitted):
+    """An export's has `statistics` in place of captions. Any that it gains are only for rehearsal."""
+
     tokens: Tensor
     offsets: Tensor  # [C + 1] in `tokens`
     content: Tensor  # [V] True for a word that can be a step
@@ -58,16 +63,38 @@ class Library(Fitted):
         for name in ("content", "things"):
             self.register_buffer(name, torch.zeros(vocabulary, dtype=torch.bool))
         self.register_buffer("words", torch.zeros(0, dtype=torch.long))
+        self.statistics = Statistics()
         self._indexes: dict[torch.device, _Index] = {}
 
     def forget(self) -> None:
         self._indexes = {}
-        for name in ("rarity", "_endings"):
+        for name in ("_rarity", "_endings"):
             vars(self).pop(name, None)
 
     @property
     def size(self) -> int:
         return max(len(self.offsets) - 1, 0)
+
+    @property
+    def uses(self) -> Tensor:
+        """[V] of each word."""
+        if self.statistics.present:
+            return self.statistics.of_words(len(self.content))[0]
+        return self.tokens.bincount(minlength=len(self.content))
+
+    def count(self, other: "Library", repeats: int = 1) -> None:
+        """Add the captions of a library to `statistics`."""
+        parts = [other.captions(own).int() for own in torch.arange(other.size).split(CAPTIONS_A_PASS)]
+        width = max(part.shape[1] for part in parts)
+        captions = torch.cat([F.pad(part, (0, width - part.shape[1]), value=PAD) for part in parts])
+        self.statistics.add(captions, torch.isin(torch.arange(len(self.content)), self.words), repeats)
+        self.forget()
+
+    def summarise(self) -> None:
+        """Give up the captions for their statistics."""
+        if not self.statistics.present:
+            self.count(self)
+        self.store(tokens=torch.zeros(0), offsets=torch.zeros(0), source=torch.zeros(0))
 
     def captions(self, numbers: Tensor) -> Tensor:
         """[..., T] padded with PAD."""
@@ -96,6 +123,12 @@ class Library(Fitted):
         scores, numbers = (scores.T.contiguous() / index.norms).topk(min(count, self.size))
         captions = self.captions(numbers)
         logits = scores / scores[:, :1].clamp(min=1e-9) / TEMPERATURE
+        return self.weighted(captions, logits, probabilities, excluded)
+
+    def weighted(
+        self, captions: Tensor, logits: Tensor, probabilities: Tensor, excluded: Tensor | None = None
+    ) -> Retrieved:
+        """`captions` [B, K, T] as stand-ins for references, starting from `logits` [B, K]."""
         if excluded is not None:
             excluded = F.pad(excluded, (0, captions.shape[2] - excluded.shape[2]), value=PAD)
             is_excluded = (captions[:, :, None] == excluded[:, None]).all(dim=3).any(dim=2)
@@ -111,13 +144,23 @@ class Library(Fitted):
 
     @cached_property
     def _endings(self) -> tuple[Tensor, Tensor]:
+        if self.statistics.present:
+            uses, last = self.statistics.of_words(len(self.content))[:2]
+            before, word, _ = self.statistics.endings.long().T
+            return before * len(uses) + word, last < SELDOM * uses
         size, ends = len(self.content), (self.tokens == EOS).nonzero()[:, 0]
         word, before = self.tokens[ends - 1].long(), self.tokens[ends - 2].long()
         seldom = word.bincount(minlength=size) < SELDOM * self.tokens.bincount(minlength=size)
         return (before * size + word).unique(), seldom
 
+    def rarity(self, sentences: Ragged) -> np.ndarray:
+        """The idf of each of `ngrams(sentences)`."""
+        if self.statistics.present:
+            return self.statistics.rarity(sentences)
+        return self._rarity.of(ngrams(sentences).code)
+
     @cached_property
-    def rarity(self) -> Rarity:
+    def _rarity(self) -> Rarity:
         size = min(CAPTIONS_A_DOCUMENT, self.size)
         documents = min(DOCUMENTS, self.size // size)
         captions = Ragged(self.tokens.cpu().numpy(), self.offsets.cpu().long().numpy())
@@ -133,6 +176,9 @@ class Library(Fitted):
         count = len(self.words)
         columns = torch.full((len(self.content),), count, device=device)
         columns[self.words] = torch.arange(count, device=device)
+        if self.statistics.present:
+            none = columns[:0]
+            return _Index(columns, none, none, none, *self.statistics.of_steps(columns, self.words))
         pairs = torch.zeros((count + 1) ** 2, dtype=torch.long, device=device)
         bags, lengths, others = [], [], []
         for numbers in torch.arange(self.size, device=device).split(CAPTIONS_A_PASS):

@@ -1,12 +1,14 @@
 """Plans of words as the commands see them. docs/wordplan.md explains the method."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
+from itertools import pairwise
 from statistics import fmean
 from typing import Any, ClassVar, cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from captionplan.data.dataset import Dataset
 from captionplan.data.tokenizer import tokenize
@@ -61,7 +63,7 @@ class WordPlanMethod(Method):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._own_seed(self.recipe.stages[0]))
             network = cast(WordPlan, super().build(sizes))
-        network.picking = self.recipe.section("picking")
+        network.picking, network.max_words = self.recipe.section("picking"), self.recipe.data.max_words
         return network
 
     def seed(self, stage: str) -> int:
@@ -87,6 +89,22 @@ class WordPlanMethod(Method):
         if "captioner" in stages and "planner" not in trained:
             raise InputError("No stage would fit the planner. Add `planner` to stages.")
         super().check_stages(stages, trained)
+
+    def shared_weights(self, model: TrainedModel) -> dict[str, Tensor]:
+        """Without the library's captions and the probe's photos."""
+        network = deepcopy(cast(WordPlan, model.network))
+        network.planner.library.summarise()
+        network.planner.probe.distil()
+        return network.state_dict()
+
+    def learnt_text(self, model: TrainedModel, dataset: Dataset) -> Iterable[Sequence[str]]:
+        library, checkpoint = cast(WordPlan, model.network).planner.library, model.checkpoint
+        if not library.statistics.present:
+            tokens, ends = library.tokens.tolist(), library.offsets.tolist()
+            yield from (checkpoint.vocabulary.text(tokens[start:end]) for start, end in pairwise(ends))
+        same = checkpoint.dataset["fingerprint"] == dataset.fingerprint
+        if dataset.text and self.recipe.model["text"] and same:
+            yield from dataset.text.read()
 
     # Captioning
 
@@ -158,7 +176,7 @@ class WordPlanMethod(Method):
         if not self.has_plan:
             return {}
         pairs = [
-            ([word for step in caption.plan for word in step.words], caption.caption.split())
+            ([word for step in caption.plan for word in step.words], caption.words)
             for caption, oracle in zip(captions, given.values(), strict=True)
             if oracle or not request.oracle
         ]

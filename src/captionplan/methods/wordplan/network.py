@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from captionplan.data.batch import Captions, Regions
 from captionplan.data.plans import Plans
 from captionplan.data.vocabulary import PAD
-from captionplan.methods.wordplan.planner import Planner, best_plans
+from captionplan.methods.wordplan.drafting import drafts
+from captionplan.methods.wordplan.planner import Evidence, Planner, best_plans
 from captionplan.methods.wordplan.settings import PickingSettings, WordPlanConfig
 from captionplan.methods.wordplan.writer import Memory, PlanStepper, PlanWriter
 from captionplan.models.captioner import Sizes
@@ -27,6 +28,7 @@ class WordPlan(nn.Module):
     def __init__(self, config: WordPlanConfig, sizes: Sizes) -> None:
         super().__init__()
         self.config, self.picking = config, PickingSettings()
+        self.max_words = 20  # of a draft. Like `picking`, it is set from the recipe
         self.has_plan = config.plan != "none"
         self.writer = PlanWriter(config, sizes.vocabulary)
         self.planner = Planner(sizes.vocabulary)
@@ -44,6 +46,21 @@ class WordPlan(nn.Module):
         """A row for each of `plans` [R, M], with the regions of its `image` [R]."""
         return self.writer.remember(plans, self.see(regions)[image], regions.mask[image])
 
+    @torch.no_grad()
+    def evidence(self, regions: Regions, own: Tensor | None = None) -> Evidence:
+        """For training photos, `own` [B, E, T] are their references, which are then kept out of it."""
+        return self.evidence_for(self.planner(regions, leave_out=own is not None).sigmoid(), regions, own)
+
+    def evidence_for(self, likely: Tensor, regions: Regions, own: Tensor | None = None) -> Evidence:
+        """From the plan words' probabilities [B, W]."""
+        library, count = self.planner.library, self.picking.retrieved
+        if not library.statistics.present:
+            return Evidence(library.by_word(likely), library.retrieve(likely, count, own))
+        photos = self.see(regions), regions.mask
+        found = drafts(self.writer, library, likely, count, self.max_words, photos)
+        retrieved = library.weighted(found, likely.new_zeros(found.shape[:2]), likely, own)
+        return Evidence(library.by_word(likely), retrieved)
+
     def no_plans(self, count: int) -> Tensor:
         return torch.full((count, 1), PAD, device=self.mean.device)
 
@@ -53,7 +70,7 @@ class WordPlan(nn.Module):
             return self.remember(regions, plans.words, plans.image)._replace(one_a_caption=True)
         own = self.no_plans(len(regions.mask))
         if self.has_plan:
-            evidence = self.planner.evidence(regions, self.picking)
+            evidence = self.evidence(regions)
             own = best_plans(evidence, 1, self.picking.min_probability)[:, 0]
         return self.writer.remember(own, self.see(regions), regions.mask)
 

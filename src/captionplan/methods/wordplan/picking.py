@@ -3,6 +3,8 @@
 Shapes: B images, C candidates, K retrieved captions, T words, G different n-grams, V vocabulary.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,7 +14,7 @@ from captionplan.data.vocabulary import EOS, UNK
 from captionplan.methods.wordplan.library import Library
 from captionplan.methods.wordplan.planner import Evidence
 from captionplan.methods.wordplan.settings import PickingSettings
-from captionplan.metrics.cider import SIGMA, Rarity
+from captionplan.metrics.cider import SIGMA
 from captionplan.metrics.ngrams import ORDERS, ngrams, order_of
 
 LIKELY, FLOOR = 0.135, 0.01  # a word less probable than the first is doubted, but only so far
@@ -49,17 +51,20 @@ def central(evidence: Evidence, library: Library, count: int) -> tuple[Tensor, n
     return torch.from_numpy(captions[:, :count]), np.stack(expected)
 
 
-def agreement(candidates: np.ndarray, references: np.ndarray, rarity: Rarity) -> np.ndarray:
+def agreement(
+    candidates: np.ndarray, references: np.ndarray, rarity: Callable[[Ragged], np.ndarray]
+) -> np.ndarray:
     """[C, K] CIDEr-D against each reference alone, but that a candidate's repeated n-gram matches once."""
     real = [captions > EOS for captions in (candidates, references)]
     words = np.concatenate([candidates[real[0]], references[real[1]]])
     lengths = np.concatenate([own.sum(axis=1) for own in real])
-    found = ngrams(Ragged.from_lengths(words, lengths))
-    codes, gram = np.unique(found.code, return_inverse=True)
+    sentences = Ragged.from_lengths(words, lengths)
+    found = ngrams(sentences)
+    codes, first, gram = np.unique(found.code, return_index=True, return_inverse=True)
     entries, times = np.unique(found.sentence.astype(np.int64) * len(codes) + gram, return_counts=True)
     sentence, gram = np.divmod(entries, len(codes))
 
-    weights = rarity.of(codes)[gram]
+    weights = rarity(sentences)[first][gram]
     cell = sentence * ORDERS + order_of(codes)[gram]
     norms = np.sqrt(np.bincount(cell, (times * weights) ** 2))[cell].clip(min=1e-9)
     count = len(candidates)

@@ -13,7 +13,6 @@ from captionplan.data.batch import Regions
 from captionplan.methods.steps import MAX_THINGS
 from captionplan.methods.wordplan.library import Library, Retrieved
 from captionplan.methods.wordplan.probe import Probe
-from captionplan.methods.wordplan.settings import PickingSettings
 from captionplan.methods.wordplan.tower import CUES, Tower
 from captionplan.methods.wordplan.words import first_uses, kept_words
 
@@ -79,17 +78,6 @@ class Planner(nn.Module):
         """[B, W] how much commoner each word is in captions that have the `likely` words [B, W]."""
         index = self.library.index
         return ((likely @ index.company + 1e-4) / (index.frequency + 1e-4)).log() / 2
-
-    @torch.no_grad()
-    def evidence(self, regions: Regions, settings: PickingSettings, own: Tensor | None = None) -> Evidence:
-        """For training photos, `own` [B, E, T] are their references, which are then kept out of it."""
-        return self.retrieve(self(regions, leave_out=own is not None).sigmoid(), settings, own)
-
-    def retrieve(
-        self, probabilities: Tensor, settings: PickingSettings, own: Tensor | None = None
-    ) -> Evidence:
-        retrieved = self.library.retrieve(probabilities, settings.retrieved, own)
-        return Evidence(self.library.by_word(probabilities), retrieved)
 
 
 def best_plans(evidence: Evidence, count: int, min_probability: float) -> Tensor:

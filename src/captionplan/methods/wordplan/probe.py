@@ -10,9 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from captionplan.data.batch import Regions
+from captionplan.errors import InputError
+from captionplan.methods.wordplan.distilling import Distilled, similarity
 from captionplan.methods.wordplan.fitted import Fitted
 
-SHARPNESS, RIDGE = 2.0, 0.2  # chosen on coco-small's validation split
+RIDGE = 0.2  # chosen on coco-small's validation split
 MIN_PHOTOS = 3  # that name a word, for it to be probed
 SAME_PHOTO = 0.999  # a cosine
 
@@ -41,17 +43,31 @@ class Probe(Fitted):
         for name in ("anchors", "weights"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.half))
         self.register_buffer("probed", torch.zeros(0, dtype=torch.bool))
+        self.distilled = Distilled()  # in an export, for the anchors that it lacks
 
     def fit(self, summaries: Tensor, shares: Tensor) -> None:
         """From [A, F] and [A, W]."""
         probed = (shares > 0).sum(dim=0) >= MIN_PHOTOS
         centre, means = summaries.mean(dim=0), shares[:, probed].mean(dim=0)
         anchors = F.normalize(summaries - centre, dim=1)
-        kernel = _kernel(anchors @ anchors.T)
+        kernel = similarity(anchors @ anchors.T)
         usual = kernel.mean(dim=0)
         weights, influence = _solve(kernel, shares[:, probed] - means)
         self.store(centre=centre, anchors=anchors, usual=usual, influence=influence)
         self.store(weights=weights, means=means + weights @ usual, probed=probed)
+        self.distilled = Distilled()
+
+    def distil(self) -> None:
+        """Give up the anchors for a layer that predicts much the same."""
+        anchors = self.anchors.float()
+        if not len(anchors):
+            return
+        taught = self.usual == similarity(torch.zeros(1))  # by `extend`
+        if not self.distilled.present and (~taught).sum() < MIN_PHOTOS:
+            raise InputError(f"A model of under {MIN_PHOTOS} photos would give them away. Train it on more.")
+        self.distilled.fit(self._shares, anchors[~taught], anchors[taught])
+        self.store(anchors=anchors[:0], weights=self.weights[:, :0], means=torch.zeros_like(self.means))
+        self.store(usual=self.usual[:0], influence=self.influence[:0])
 
     def extend(self, summaries: Tensor, shares: Tensor) -> None:
         """Add anchors that correct what it predicts for them. `shares` may end with new plan words.
@@ -63,11 +79,15 @@ class Probe(Fitted):
         probed = before | ((shares > 0).sum(dim=0) >= MIN_PHOTOS)
         errors = shares - F.pad(self._predict(summaries), (0, added))
         anchors = F.normalize(summaries - self.centre, dim=1)
-        unrelated = _kernel(torch.zeros(len(anchors)))
-        weights, influence = _solve(_kernel(anchors @ anchors.T) - unrelated, errors[:, probed])
+        unrelated = similarity(torch.zeros(len(anchors)))
+        weights, influence = _solve(similarity(anchors @ anchors.T) - unrelated, errors[:, probed])
 
         earlier, means = torch.zeros(len(weights), len(self.anchors)), torch.zeros(len(weights))
         earlier[before[probed]], means[before[probed]] = self.weights.float(), self.means
+        if self.distilled.present:
+            layer = torch.zeros(len(weights), self.distilled.weights.shape[1])
+            layer[before[probed]] = self.distilled.weights
+            self.distilled.store(weights=layer)
         self.store(
             anchors=torch.cat([self.anchors.float(), anchors]),
             usual=torch.cat([self.usual, unrelated]),
@@ -86,15 +106,20 @@ class Probe(Fitted):
         return self._predict(summary(regions), leave_out)
 
     def _predict(self, summaries: Tensor, leave_out: bool = False) -> Tensor:
+        shares = self.centre.new_zeros(len(summaries), len(self.probed))
+        shares[:, self.probed] = self._shares(F.normalize(summaries - self.centre, dim=1), leave_out).float()
+        return shares
+
+    def _shares(self, directions: Tensor, leave_out: bool = False) -> Tensor:
+        """[B, P]"""
         anchors, weights = self._in_full_precision
-        cosines = F.normalize(summaries - self.centre, dim=1) @ anchors.T
-        kernel = _kernel(cosines) - self.usual
-        if leave_out:
+        cosines = directions @ anchors.T
+        kernel = similarity(cosines) - self.usual
+        if leave_out and len(anchors):
             nearness, nearest = (cosines * (self.influence != 0)).max(dim=1, keepdim=True)
             kernel = kernel.scatter_add(1, nearest, -self.influence[nearest] * (nearness > SAME_PHOTO))
-        shares = kernel.new_zeros(len(kernel), len(self.probed))
-        shares[:, self.probed] = kernel @ weights.T + self.means
-        return shares
+        shares = kernel @ weights.T + self.means
+        return shares + self.distilled(directions) if self.distilled.present else shares
 
     @cached_property
     def _in_full_precision(self) -> tuple[Tensor, Tensor]:
@@ -109,7 +134,3 @@ def _solve(kernel: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     kernel.diagonal().add_(RIDGE)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
     return targets.T @ inverse, 1 / inverse.diag() - RIDGE
-
-
-def _kernel(cosines: Tensor) -> Tensor:
-    return (SHARPNESS * (cosines - 1)).exp()

@@ -39,7 +39,7 @@ class Rules:
             return True
         written, first = [self.words.words[i] for i in caption], self.words.id(self.wanted[0])
         return (
-            all(f" {step.label} " in f" {' '.join(written)} " for step in self.plan)
+            all(f" {' '.join(step.words)} " in f" {' '.join(written)} " for step in self.plan)
             and follows(self.wanted, written)
             and follows(list(map(singular, self.wanted)), list(map(singular, written)))
             and self.unseen.isdisjoint(takewhile(lambda word: word != first, caption))

@@ -21,7 +21,7 @@ class PlannedSCSTStage(SCSTStage):
         if not network.has_plan:
             return network.encode(batch.regions)
         references = pad_sequence(list(words.split(image.bincount().tolist())), True, PAD)
-        evidence = network.planner.evidence(batch.regions, network.picking, references)
+        evidence = network.evidence(batch.regions, references)
         plans = best_plans(evidence, AMONG, network.picking.min_probability)
         chosen = torch.randint(plans.shape[1], (share.images,), generator=self.generator)
         chosen = chosen[share.first_image :][: len(plans)].to(self.device)
