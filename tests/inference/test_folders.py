@@ -23,7 +23,7 @@ def caption(cli, photo_run, tmp_path, monkeypatch):
     (tmp_path / "photos" / "trip").mkdir(parents=True)
     for i, name in enumerate(NAMES):
         picture(i).save(name)
-    return lambda *options: cli("caption", "--run", photo_run, *options)
+    return lambda *options: cli("caption", "--run", photo_run, "--trust-code", *options)
 
 
 def rows(name, separator=","):
@@ -130,7 +130,7 @@ def test_a_ban_holds_for_a_model_with_no_plan(caption):
 
 
 def test_python_takes_lists_and_folders(caption, photo_run):
-    model = captionplan.load(photo_run)
+    model = captionplan.load(photo_run, trust_code=True)
     assert [result.image for result in model.caption("photos")] == NAMES
     results = model.caption([picture(), picture(1), NAMES[0], Path(NAMES[0])], cased=True)
     assert [result.image for result in results] == ["the image", "the image", NAMES[0], NAMES[0]]
