@@ -128,7 +128,7 @@ def test_from_photos_to_captions(
         assert [step["label"] for step in asked["plan"]] == ["owl"]
         assert "owl" in asked["caption"].split()
         monkeypatch.setattr("captionplan.inference.predictor.PRESENT", 1.1)
-    absent = cli("caption", "photos/4.png", "--run", "run", "--plan", "owl")
+    absent = cli("caption", "photos/4.png", "--run", "run", "--plan", "owl", "--trust-code")
     assert (absent.status, absent.out) == (2, "")
     assert "No 'owl' was found in photos/4.png." in absent.err
     assert all(f"{step['label']} #{step['region']}" in absent.err for step in fresh["plan"])

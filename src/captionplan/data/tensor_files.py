@@ -17,7 +17,7 @@ from captionplan.errors import InputError
 
 def save_tensors(path: Path, form: Format, content: dict[str, Any]) -> None:
     buffer = io.BytesIO()  # writing a file itself, torch would hide a full disk behind an error of its own
-    with config.patch("save.compute_crc32", True):
+    with config.patch("save.compute_crc32", True):  # type: ignore[attr-defined]
         torch.save(form.stamp() | content, buffer)
     with written_whole(path) as temporary:
         temporary.write_bytes(buffer.getbuffer())
