@@ -91,6 +91,7 @@ def test_added_photos_are_corrected_in_turn_and_markup_stays_text(browse, start,
     rows = download.value.path().read_text(encoding="utf-8-sig").splitlines()
     added = tmp_path / "kept" / "photos"
     assert rows == ["image,caption", f"{added}/{MARKUP}.png,{MARKUP}", f"{added}/b.png,{kept}"]
+    expect(page.locator("#finetune")).to_contain_text(f"finetune {added} --captions corrections.csv")
     assert page.title() == "captionplan"
 
 

@@ -115,7 +115,9 @@ class Album:
 
     def finetune_command(self, start: Path | None) -> str:
         """`finetune` finds the spreadsheet's photos by their paths, so any one folder of them will do."""
-        folders = [Path(self._from_here(entry)).parent for entry in list(self.entries.values())]
+        entries, corrections = self.listed(), self.corrections()
+        corrected = [entry for entry in entries if str(entry.path) in corrections]
+        folders = [Path(self._from_here(entry)).parent for entry in corrected or entries]
         folder = min(folders, key=lambda own: len(own.absolute().parts), default=self.added)
         outs = (Path("runs", f"mine-{n}" if n > 1 else "mine") for n in count(1))
         out = next(own for own in outs if not own.exists())

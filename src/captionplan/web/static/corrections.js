@@ -59,7 +59,11 @@ export class Corrections {
     this.keepDraft(photo);
   }
 
-  keepDraft(photo) { drafts[draftKey(photo)] = JSON.stringify(photo, ["correction", "known"]); }
+  keepDraft(photo) {
+    try {
+      drafts[draftKey(photo)] = JSON.stringify(photo, ["correction", "known"]);
+    } catch {}  // storage that is full must not stop a save
+  }
 
   // A model's caption goes in at once, unless it would replace what a person wrote.
   keep(caption) {
@@ -113,8 +117,8 @@ export class Corrections {
     const caption = photo.correction, replaces = photo.known;
     // The server may store it though its answer is lost, or comes after the page has closed.
     photo.known = [...new Set([replaces[0], ...replaces.slice(-MOST_KNOWN), caption])];
+    this.keepDraft(photo);
     try {
-      this.keepDraft(photo);
       await call("PUT", `photos/${photo.id}/correction`, {caption, replaces}, options);
       photo.fault = null;
       photo.known = photo.known.slice(Math.max(photo.known.indexOf(caption), 0));

@@ -128,6 +128,7 @@ byId("download").onclick = async event => {
   event.preventDefault();
   if (!await corrections.save()) return;
   Object.assign(document.createElement("a"), {href: event.target.href, download: "corrections.csv"}).click();
+  byId("finetune").textContent = await call("GET", "models").then(own => own.finetune, () => finetune);
 };
 
 addEventListener("keydown", event => {
