@@ -106,7 +106,7 @@ def evaluate(
         write_json(out, [entry | own for entry, own in zip(plain, steps, strict=True)])
         if oracle:
             say(f"{out} holds oracle captions, and its format has no place to say so.")
-    texts = [entry["caption"] for entry in captions]
+    texts = [own[0].caption for own in results]
     everyone = [*models, lender] if lender else models
     measures = method.measure(models, dataset, given, [own[0] for own in results], request)
     if writes and (held_out := first.recipe.data.held_out):

@@ -55,8 +55,9 @@ class Destinations:
     @contextmanager
     def open(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for destination in filter(None, (self.file, self.sidecars)):
-                stack.enter_context(destination.open())
+            if self.file:
+                stack.enter_context(self.file.open())
+            stack.enter_context(self.sidecars.open())
             yield
 
 

@@ -28,7 +28,8 @@ class Models(BaseModel):
     models: list[ModelInfo] = Field(description="The first is the default.")
     named: int = Field(description="How many of them were named on the command line.")
     finetune: str = Field(
-        "", description="The shell command that learns from corrections.csv, in the server's working folder."
+        default="",
+        description="The shell command that learns from corrections.csv, in the server's working folder.",
     )
 
 

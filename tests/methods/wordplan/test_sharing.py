@@ -38,13 +38,13 @@ def test_a_distilled_probe_predicts_alike_and_holds_no_photo(trained, taught):
     assert (F.normalize(torch.cat(rows), dim=1) @ anchors.T).max() < 0.9
 
 
-def test_a_burst_of_shots_is_no_scene_and_one_photo_is_refused():
+def test_a_burst_of_shots_is_no_blend_and_one_photo_is_refused():
     generator, probe = torch.Generator().manual_seed(0), Probe()
     summaries, shares = photos(4, generator)
     probe.fit(summaries.repeat(20, 1) + torch.randn(80, 64, generator=generator) / 50, shares.repeat(20, 1))
     anchors = probe.anchors.float()
     probe.distil()
-    assert (probe.distilled.scenes @ anchors.T < 0.95).all()
+    assert (probe.distilled.blends @ anchors.T < 0.95).all()
     probe.fit(summaries[:1], shares[:1])
     with pytest.raises(InputError, match="give them away"):
         probe.distil()

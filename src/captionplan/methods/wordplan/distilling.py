@@ -1,9 +1,9 @@
-"""The probe without its photos: one linear layer, over a photo and its nearness to some kinds of scene.
+"""The probe without its photos: one linear layer, over a photo and its nearness to blends of photos.
 
-Shapes: B images, A anchors, S scenes, F feature width, P probed words.
+Shapes: B images, A anchors, S blends, F feature width, P probed words.
 """
 
-from collections.abc import Callable
+import math
 
 import torch
 import torch.nn.functional as F
@@ -11,21 +11,20 @@ from torch import Tensor
 
 from captionplan.methods.wordplan.fitted import Fitted
 
-SHARPNESS = 2.0  # chosen on coco-small's validation split
-PHOTOS_A_SCENE, FEWEST_IN_A_SCENE = 16, 8
-TOO_ALIKE = 0.95  # the cosine at which a scene, as of a burst of shots, would give one of them away
-CLUSTERING_STEPS, ROUNDS, RIDGE, POINTS_A_PASS = 6, 2, 0.05, 2000
+SHARPNESS, RIDGE = 2.0, 0.2  # chosen on coco-small's validation split
+PHOTOS_A_BLEND = 4
+TOO_ALIKE = 0.95  # the cosine at which a blend, as of a burst of shots, would give one of them away
 
 
 class Distilled(Fitted):
     optional = True
 
-    scenes: Tensor  # [S, F] each the mean of many photos
-    weights: Tensor  # [P, F + S + 1]
+    blends: Tensor  # [S, F] each the mean of several photos
+    weights: Tensor  # [P, 1 + F + S]
 
     def __init__(self) -> None:
         super().__init__()
-        for name in ("scenes", "weights"):
+        for name in ("blends", "weights"):
             self.register_buffer(name, torch.zeros(0))
 
     @property
@@ -34,51 +33,49 @@ class Distilled(Fitted):
 
     def forward(self, directions: Tensor) -> Tensor:
         """[B, P] from [B, F]."""
-        return self._inputs(directions) @ self.weights.T
+        inputs = torch.cat([F.pad(directions, (1, 0), value=1), _curved(directions @ self.blends.T)], dim=1)
+        return inputs @ self.weights.T
 
-    def _inputs(self, directions: Tensor) -> Tensor:
-        return F.pad(torch.cat([directions, similarity(directions @ self.scenes.T)], dim=1), (0, 1), value=1)
+    def add(self, anchors: Tensor, weights: Tensor, constants: Tensor) -> None:
+        """Take over `similarity(photos @ anchors.T) @ weights.T + constants`, for [A, F], [P, A] and [P].
 
-    def fit(self, teacher: Callable[[Tensor], Tensor], anchors: Tensor, taught: Tensor) -> None:
-        """To agree with `teacher` around its `anchors` [A, F], and at the photos `taught` to it later."""
-        generator = torch.Generator().manual_seed(0)
-        scenes, usual = _scenes(anchors, generator)
-        if self.present:  # its photos are gone, so the layer is matched around its scenes and words
-            scenes = self.scenes
-            noise = torch.randn(4 * self.weights.shape[1], taught.shape[1], generator=generator)
-            around = F.pad(scenes, (0, 0, 0, 1))
-            points = around[torch.arange(len(noise)) % len(around)] + F.normalize(noise, dim=1)
-            # A word's weights point towards the photos that had it.
-            points = torch.cat([points, self.weights[:, : taught.shape[1]].repeat(ROUNDS, 1)])
-        else:
-            # At its own anchors the teacher repeats their captions, so it is asked about made-up photos.
-            quirks = anchors - usual
-            others = (torch.randperm(len(anchors), generator=generator) for _ in range(ROUNDS))
-            in_scene = usual.any(dim=1, keepdim=True)
-            points = torch.cat([(usual + quirks[other]).where(in_scene, anchors) for other in others])
-        repeats = min(max(len(points) // (10 * max(len(taught), 1)), ROUNDS), 10)
-        parts = F.normalize(torch.cat([points, taught.repeat(repeats, 1)]), dim=1).split(POINTS_A_PASS)
-        targets = torch.cat([teacher(part) for part in parts])
-        self.store(scenes=scenes)
-        inputs = torch.cat([self._inputs(part) for part in parts])
-        gram = inputs.double().T @ inputs.double()
-        gram.diagonal()[:-1].add_(RIDGE)
-        self.store(weights=torch.linalg.solve(gram, (inputs.T @ targets).double()).T)
+        It repeats the regression that gave `weights`. The kernel's linear part is kept whole, and the rest
+        is seen through the blends (Nystrom's method).
+        """
+        blends, flat = _blends(anchors), math.exp(-SHARPNESS)
+        straight = F.pad(anchors, (1, 0), value=1)
+        inputs = torch.cat([straight, _curved(anchors @ blends.T)], dim=1).double()
+        targets = torch.cat([similarity(part @ anchors.T) @ weights.T for part in anchors.split(2000)])
+        costs = torch.tensor([1 / flat] + [1 / (flat * SHARPNESS)] * anchors.shape[1])
+        penalty = torch.block_diag(costs.diag(), _curved(blends @ blends.T) + 1e-4 * torch.eye(len(blends)))
+        layer = torch.linalg.solve(
+            inputs.T @ inputs + RIDGE * penalty, inputs.T @ (targets + RIDGE * weights.T).double()
+        ).T.float()
+        layer[:, 0] += constants
+        if self.present:
+            width = straight.shape[1]
+            layer[:, :width] += self.weights[:, :width]
+            layer = torch.cat([layer, self.weights[:, width:]], dim=1)
+            blends = torch.cat([blends, self.blends])
+        self.store(blends=blends, weights=layer)
 
 
-def _scenes(anchors: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """[S, F] by k-means, and [A, F] the mean of each anchor's scene, or 0 if it is in none."""
-    scenes = anchors[torch.randperm(len(anchors), generator=generator)[: len(anchors) // PHOTOS_A_SCENE]]
-    if not len(scenes):
-        return scenes, torch.zeros_like(anchors)
-    for _ in range(CLUSTERING_STEPS):
-        nearest = (anchors @ scenes.T).argmax(dim=1)
-        sums = torch.zeros_like(scenes).index_add_(0, nearest, anchors)
-        scenes = F.normalize(sums, dim=1)
-    sizes = nearest.bincount(minlength=len(scenes))
-    kept = (sizes >= FEWEST_IN_A_SCENE) & ((anchors @ scenes.T).amax(dim=0) < TOO_ALIKE)
-    return scenes[kept], (sums * kept[:, None] / sizes.clamp(min=1)[:, None])[nearest]
+def _blends(anchors: Tensor) -> Tensor:
+    """[S, F] the means of groups of neighbours. No photo is in two, so none can be solved for."""
+    free, blends = torch.ones(len(anchors), dtype=torch.bool), [anchors[:0]]
+    for _ in range(len(anchors) // PHOTOS_A_BLEND):
+        cosines = anchors @ anchors[free.byte().argmax()]
+        group = cosines.masked_fill(~free, -2).topk(PHOTOS_A_BLEND).indices
+        free[group] = False
+        blends.append(F.normalize(anchors[group].mean(dim=0, keepdim=True)))
+    found = torch.cat(blends)
+    return found[(found @ anchors.T).amax(dim=1) < TOO_ALIKE]
 
 
 def similarity(cosines: Tensor) -> Tensor:
     return (SHARPNESS * (cosines - 1)).exp()
+
+
+def _curved(cosines: Tensor) -> Tensor:
+    """What `similarity` has beyond its constant and linear terms."""
+    return similarity(cosines) - math.exp(-SHARPNESS) * (1 + SHARPNESS * cosines)

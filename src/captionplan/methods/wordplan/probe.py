@@ -11,10 +11,9 @@ from torch import Tensor
 
 from captionplan.data.batch import Regions
 from captionplan.errors import InputError
-from captionplan.methods.wordplan.distilling import Distilled, similarity
+from captionplan.methods.wordplan.distilling import RIDGE, Distilled, similarity
 from captionplan.methods.wordplan.fitted import Fitted
 
-RIDGE = 0.2  # chosen on coco-small's validation split
 MIN_PHOTOS = 3  # that name a word, for it to be probed
 SAME_PHOTO = 0.999  # a cosine
 
@@ -62,10 +61,10 @@ class Probe(Fitted):
         anchors = self.anchors.float()
         if not len(anchors):
             return
-        taught = self.usual == similarity(torch.zeros(1))  # by `extend`
-        if not self.distilled.present and (~taught).sum() < MIN_PHOTOS:
+        if not self.distilled.present and len(anchors) < MIN_PHOTOS:
             raise InputError(f"A model of under {MIN_PHOTOS} photos would give them away. Train it on more.")
-        self.distilled.fit(self._shares, anchors[~taught], anchors[taught])
+        weights = self.weights.float()
+        self.distilled.add(anchors, weights, self.means - weights @ self.usual)
         self.store(anchors=anchors[:0], weights=self.weights[:, :0], means=torch.zeros_like(self.means))
         self.store(usual=self.usual[:0], influence=self.influence[:0])
 
