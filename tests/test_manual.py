@@ -12,7 +12,7 @@ from captionplan.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src" / "captionplan"
-PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def read(page):
@@ -46,6 +46,10 @@ def test_commands_parse_and_links_lead_somewhere(page):
 def test_the_reference_lists_every_command():
     listed = re.findall(r"`(\w+)`", read("docs/reference-commands.md").partition("\n## ")[0])
     assert set(get_command(app).commands) <= set(listed)
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in read("README.md")] == []
 
 
 def test_the_pages_that_the_code_cites_exist():

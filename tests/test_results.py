@@ -1,6 +1,7 @@
 """The committed results open, and the manual quotes them."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -9,7 +10,6 @@ import pytest
 
 from captionplan.data.record import Record
 from captionplan.evaluation.score import score
-from captionplan.reports.formats import markdown
 from captionplan.reports.gather import gather
 from captionplan.reports.tables import tables_of
 from captionplan.runs.recipe import load_recipe, stored_recipe
@@ -32,24 +32,47 @@ def record_of(model):
     return Record.load(RESULTS / f"{WITH_CAPTIONS[model]}.seed-0.json")
 
 
+def tables_in(page):
+    """Each as rows of cells, the header first."""
+    found = (table.splitlines() for table in re.findall(r"(?m)(?:^\|.*\n)+", page))
+    return [
+        [[cell.strip() for cell in line.split("|")[1:-1]] for line in (header, *rows)]
+        for header, _, *rows in found
+    ]
+
+
+def abridged(table, header):
+    """All of a report's rows under the manual's columns. A sweep has its CIDEr-D, with a column a point."""
+    rows = [dict(zip(table.header, cells, strict=True)) for cells in table.cells]
+    if table.placing.x is None:
+        if not {"model", "CIDEr-D"} <= set(header) <= set(table.header):
+            return None
+        return [header, *([row[name] for name in header] for row in rows)]
+    label = table.placing.x_label
+    scores = {(row["model"], row[label]): row["CIDEr-D"] for row in rows}
+    models, points = (dict.fromkeys(keys) for keys in zip(*scores, strict=True))
+    return [[label, *points], *([model, *(scores[model, x] for x in points)] for model in models)]
+
+
 @pytest.mark.parametrize("page", ["results.md", "results-papers.md"])
-def test_the_manual_has_each_studys_table_once(page):
+def test_the_manual_has_each_studys_table_once_and_no_other(page):
     records, manual = gather([RESULTS.parent]), (ROOT / "docs" / page).read_text(encoding="utf-8")
     assert {(record.images, record.seen_images) for record in records} == {(1000, 0), (616, 0)}
     own = [r for r in records if r.placing and (r.placing.study in ON_SIGLIP) == (page == "results.md")]
     # The manual joins the rows on features in bf16 and in fp32.
     own = [replace(r, dataset=r.dataset | {"fingerprint": r.dataset["name"]}) for r in own]
     tables = [table for table in tables_of(own) if not table.quoted]
-    counts = {table.name: manual.count(markdown(table).split("\n\n")[1]) for table in tables}
-    assert len(counts) >= 5
+    shown = tables_in(manual)
+    counts = {table.name: sum(own == abridged(table, own[0]) for own in shown) for table in tables}
+    assert len(counts) == len(shown) >= 5
     assert counts == dict.fromkeys(counts, 1)
 
 
 @pytest.mark.parametrize("model", HEADLINES)
-def test_the_readme_has_the_headline_scores(model):
+def test_the_papers_results_have_the_headline_scores(model):
     record = record_of(model)
     row = " | ".join(f"{record.scores[name]:.1f}" for name in ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr-D"))
-    assert row in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert row in (ROOT / "docs" / "results-papers.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("model", WITH_CAPTIONS)
@@ -108,7 +131,7 @@ def test_each_siglip_results_file_scores_what_its_record_says(real_data, dataset
             "wordplan/transformer-with-the-text-and-picking",
         ),
         ("Transformer", "siglip2/transformer-with-scst"),
-        ("HS-PLAN, one seed", "siglip2/hs-plan-with-scst"),
+        ("HS-PLAN, at half the Transformer's width", "siglip2/hs-plan-with-scst"),
     ],
 )
 def test_the_readme_has_each_models_mean_over_seeds(name, row):
@@ -118,3 +141,11 @@ def test_the_readme_has_each_models_mean_over_seeds(name, row):
     ]
     readme = (ROOT / "README.md").read_text(encoding="utf-8").replace("**", "")
     assert f"| {name} | {means[0]:.1f} | {means[1]:.1f} |" in readme
+
+
+def test_the_readmes_first_table_has_the_model_cards_scores_for_the_model_that_ships():
+    readme, card = (
+        tables_in((ROOT / page).read_text(encoding="utf-8")) for page in ("README.md", "docs/model-card.md")
+    )
+    scores = [row[-1] for table in card for row in table if row[0] == "`wordplan`"]
+    assert ["the model that ships", *scores] in readme[0]
