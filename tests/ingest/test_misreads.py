@@ -38,6 +38,9 @@ def in_folder(folder, files):
         ("cp1251", "A sign says Я"),
         ("cp1250", "Dvořák in a park"),
         ("cp1250", "koń"),
+        ("cp1250", "mačka na stolu"),
+        ("cp1250", "Egy nő és egy kutya a fűben"),
+        ("cp1251", "кот и пес"),
         ("cp1253", "σκύλος"),
         ("cp1254", "bir ağaç"),
         ("cp1257", "saulė"),
@@ -53,6 +56,26 @@ def test_another_code_page_is_refused_by_name(tmp_path, encoding, caption, plain
     )
     with pytest.raises(InputError, match=r"mine\.csv.*CSV UTF-8"):
         references(path)
+
+
+@pytest.mark.parametrize("plain_rows", [0, 300])
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "Un garçon à côté d'une fenêtre très haute",
+        "Un niño pequeño con una piñata",
+        "A crème brûlée on a plate",
+        "A jalapeño on a table",
+        "Uma criança põe a mão no cão",
+        "En rød båt på sjøen",
+        "Una città è più bella",
+        "A £5 note",
+    ],
+)
+def test_western_languages_are_read_as_excel_saves_them(tmp_path, caption, plain_rows):
+    text = "image,caption\n" + "1.jpg,A dog.\n" * plain_rows + f"2.jpg,{caption}\n"
+    (path := tmp_path / "mine.csv").write_bytes(text.encode("cp1252"))
+    assert whole_text(path) == text
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])

@@ -239,7 +239,10 @@ def test_a_study_scores_any_metric_once_and_again_for_other_objects(study, datas
     assert "done" in study(TWO_ROWS, *options, "--dry-run").out
     objects_file(objects, dataset, "cat")
     assert "done" not in study(TWO_ROWS, *options, "--dry-run").out
-    assert study(TWO_ROWS, "--row", "plain", "--metrics", "CIDEr", "--objects", objects).status == 0
+    assert (
+        study(TWO_ROWS, "--row", "plain", "--metrics", "CIDEr", "--objects", objects, "--trust-code").status
+        == 0
+    )
     (record,) = records(tmp_path).values()
     assert list(record.scores) == ["CIDEr-D", "CHAIR-s", "CHAIR-i", "WordCount"]
 

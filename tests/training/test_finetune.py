@@ -85,9 +85,10 @@ def test_two_photos_that_are_marked_val_cannot_undo_the_training(finetune, paint
 
 
 def test_it_keeps_the_starting_weights_if_enough_photos_find_them_better(
-    finetune, small_trial, painter, tmp_path
+    finetune, painter, tmp_path, monkeypatch
 ):
-    paint(tmp_path / "mine", KNOWN, each=7)
+    monkeypatch.setattr("captionplan.training.finetune.FEWEST_FOR_A_TRIAL", 40)
+    paint(tmp_path / "mine", KNOWN, each=25)
     result = finetune(*SHORT, "captioner.lr=3")
     assert "keeps the starting weights" in result.out
     assert (tmp_path / "out" / "model.ckpt").read_bytes() == find_checkpoint(painter / "run").read_bytes()

@@ -16,7 +16,11 @@ MAX_TITLE_LINES = 10
 WESTERN = "cp1252"  # what Excel's plain CSV is, in western Europe and the Americas
 # Such a file does not name its code page. These are the same bytes in every Latin code page of Windows.
 _CERTAIN = frozenset("äöüÄÖÜßéÉóÓ‘’“”„«»–—…•€°©®™×§±")  # noqa: RUF001
-_SHORT_WORD = re.compile(r"\W*[AaI]|[\W\d]")
+# These are other letters in Czech or Polish, so the text around them has to read as a western language.
+_WESTERN_LETTERS = frozenset("àáâãåæçèêëìíîïñòôõøùúûœÀÁÂÃÅÆÇÈÊËÌÍÎÏÑÒÔÕØÙÚÛŒ¡¿ºª½¼¾²")
+_CODE_PAGES = [WESTERN, "cp1250", "cp1254", "cp1257"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", *_CODE_PAGES]
+_LATIN_WORD = re.compile(r".*([a-z0-9]|[A-Z].*[A-Z]).*|\W*[AIÀÈÉàèéå]?\W*")
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -82,35 +86,37 @@ def decoded(path: Path, data: bytes) -> tuple[str, str]:
     import chardet  # slow to import
 
     remedy = 'Save it as UTF-8, which Excel calls "CSV UTF-8".'
-    allowed = ["utf-8", "utf-8-sig", "utf-16", WESTERN]
+    # Rows of plain English would outvote a foreign one.
+    telling = b"\n".join(line for line in data.splitlines() if not line.isascii())
     found = chardet.detect(
-        data,
-        max_bytes=len(data) + 1,
-        include_encodings=allowed,
+        telling,
+        max_bytes=len(telling) + 1,
+        include_encodings=_ENCODINGS,
         no_match_encoding="utf-8",
         compat_names=False,
-    )
+    )["encoding"]
     try:
-        text = data.decode(encoding := found["encoding"] or "utf-8")
+        text = data.decode(encoding := WESTERN if found in _CODE_PAGES else found or "utf-8")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text, or has damaged characters. {remedy}") from error
     if "\0" in text[:100]:
         raise InputError(f"{path} is not UTF-8 text. {remedy}")
-    if encoding == WESTERN and (word := _doubtful_word(text)):
-        number = text.count("\n", 0, word.start()) + 1
-        raise InputError(
-            f"{path} is not UTF-8 text, or has damaged characters, so {word[0][:40]!r} on line {number} "
-            f"cannot be read for certain. {remedy}"
-        )
+    if found in _CODE_PAGES:
+        agreed = data.decode(found, "replace") == text
+        if word := _doubtful_word(text, _CERTAIN | _WESTERN_LETTERS if agreed else _CERTAIN):
+            number = text.count("\n", 0, word.start()) + 1
+            raise InputError(
+                f"{path} is not UTF-8 text, or has damaged characters, so {word[0][:40]!r} on line {number} "
+                f"cannot be read for certain. {remedy}"
+            )
     return text, encoding
 
 
-def _doubtful_word(text: str) -> re.Match[str] | None:
-    """Other scripts use the same bytes, but not as the lesser part of a word in Latin letters."""
-    for word in re.finditer(r'[^\s,;|".!?()]+', text):
+def _doubtful_word(text: str, allowed: frozenset[str]) -> re.Match[str] | None:
+    """Other scripts use the same bytes, but not in words that have plain letters too."""
+    for word in re.finditer(r'(?:(?!£\d)[^\s,;|".!?()])+', text):
         if not word[0].isascii():
             own = [letter for letter in word[0] if not letter.isascii()]
-            is_latin = 2 * len(own) < len(word[0]) or _SHORT_WORD.fullmatch(word[0])
-            if not (is_latin and _CERTAIN.issuperset(own)):
+            if not (_LATIN_WORD.fullmatch(word[0]) and allowed.issuperset(own)):
                 return word
     return None
