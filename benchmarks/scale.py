@@ -73,17 +73,17 @@ def untrained(folder: Path) -> None:
     """A checkpoint for SCST to start from, without the days of training."""
     from captionplan.data.checkpoint import Checkpoint
     from captionplan.data.dataset import Dataset
-    from captionplan.runs.loading import build_network
+    from captionplan.methods.catalogue import method_of
     from captionplan.runs.recipe import load_recipe
     from captionplan.runtime.hardware import default_device, resolved
 
     dataset, recipe = Dataset.load(folder), load_recipe("hsplan-coco")
     kind, words = dataset.features.kind, dataset.vocabulary
-    weights = build_network(recipe, kind, len(words), None).state_dict()
+    weights = method_of(recipe).build(kind, len(words), None).state_dict()
     cost = {"stage": "joint", "precision": resolved(recipe.precision, default_device())}
     made = {"inventory": None, "seen": {}, "scaling": None, "validation": {"val/CIDEr-D": 0.0}}
     rest = {"kind": kind, "weights": weights, "cost": [cost], "tagger": dataset.features.tagger}
-    Checkpoint("joint", "", None, recipe.plain(), dataset.reference, words, **made, **rest).save(
+    Checkpoint("joint", "", None, recipe.whole(), dataset.reference, words, **made, **rest).save(
         folder / "start.ckpt"
     )
 

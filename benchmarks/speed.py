@@ -32,15 +32,14 @@ from captionplan.data.features import FeatureFile, write_features
 from captionplan.data.inventory import Inventory
 from captionplan.data.vocabulary import EOS
 from captionplan.decoding.beam import beam_search
+from captionplan.methods.base import Method
 from captionplan.methods.captions import Picture
 from captionplan.methods.catalogue import method_of
 from captionplan.methods.compcap.composer import Composer
 from captionplan.methods.compcap.phrase import noun_phrase
 from captionplan.methods.compcap.scorer import PhraseScorer
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.request import USUAL
 from captionplan.methods.settings import Recipe
-from captionplan.runs.loading import build_network
 from captionplan.runs.recipe import load_recipe
 from captionplan.runtime.hardware import Precision, computing_in, default_device, resolved
 from captionplan.stages.reward import CiderReward
@@ -76,7 +75,7 @@ class Bench:
 
     def network(self, recipe: Recipe, inventory: Inventory | None = None) -> Any:
         torch.manual_seed(0)
-        network: Any = build_network(recipe, self.dataset.features.kind, workload.VOCABULARY, inventory)
+        network: Any = method_of(recipe).build(self.dataset.features.kind, workload.VOCABULARY, inventory)
         if inventory is None:
             network.writer.output.bias.data[EOS] = -30
         return network.to(self.device).eval()
@@ -137,7 +136,7 @@ class Bench:
         return job
 
     @cached_property
-    def word_plans(self) -> TrainedModel:
+    def word_plans(self) -> Method:
         """Its library and probe are fitted to the references, and its writer is untrained."""
         recipe = load_recipe("wordplan-coco-small", [f"data.max_words={workload.MAX_WORDS}"])
         recipe = replace(recipe, precision=self.precision)
@@ -146,7 +145,7 @@ class Bench:
         task = Task(self.dataset, workload.MAX_WORDS, recipe.decoding, self.precision)
         method.stages["planner"](network, recipe.section("planner"), task)
         stored = Checkpoint("captioner", "", None, {}, {}, vocabulary, None, kind, {}, None, {}, {}, [])
-        return TrainedModel(Path(), stored, method, network.eval()).on(self.device)
+        return Method(Path(), stored, method, network.eval()).on(self.device)
 
     def planned_captions(self) -> Job:
         """16 plans an image, a beam of 2 for each, and the pick among those 32 captions."""
@@ -156,7 +155,7 @@ class Bench:
 
         def job() -> object:
             with model.computing():
-                return model.method.caption([model], pictures, USUAL)
+                return model.caption(pictures, USUAL)
 
         return job
 

@@ -13,11 +13,11 @@ from captionplan import shipped
 from captionplan.backbones import siglip2, windows
 from captionplan.methods.wordplan.network import WordPlan
 from captionplan.methods.wordplan.rewriting import rewrite_library
-from captionplan.runs.loading import load_model
+from captionplan.runs.loading import load_method
 
 
 def ship(run: Path) -> None:
-    model = load_model(run)
+    model = load_method(run)
     if isinstance(model.network, WordPlan):
         with model.computing():
             rewrite_library(model.network, model.recipe.data.max_words)

@@ -15,6 +15,7 @@ from captionplan.data.inventory import Inventory
 from captionplan.data.tokenizer import tokenize
 from captionplan.ingest.captions.gather import gather
 from captionplan.ingest.synthetic import KIND, WIDTH, scenes
+from captionplan.methods.catalogue import method_of
 from captionplan.methods.compcap.network import CompCap
 from captionplan.methods.hsplan.network import HSPlan, HSPlanConfig
 from captionplan.metrics.catalogue import choose_metrics
@@ -121,3 +122,7 @@ def paint(folder, captions, each):
 def objects_file(path, dataset, thing="dog"):
     path.write_text("image_id,objects\n" + "".join(f"{image.id},{thing}\n" for image in dataset.images))
     return path
+
+
+def build_network(recipe, kind, words, inventory):
+    return method_of(recipe).build(kind, words, inventory)

@@ -1,5 +1,6 @@
 # Small and short, as nic-coco-small-siglip2 is. The search is the one that was tuned on Flickr8k with OWL-ViT.
 extends: compcap-flickr8k
+backbone: siglip2
 model:
   classifier_width: 256
   width: 128

@@ -1,5 +1,6 @@
-# Flickr8k from `captionplan extract`, sized for two CPU cores. Scores and cost: docs/results-papers.md.
+# Flickr8k, sized for two CPU cores. Scores and cost: docs/results-papers.md.
 seed: 0
+backbone: owlvit
 model:
   name: compcap
   classifier_width: 512

@@ -1,5 +1,6 @@
 # The baselines share this schedule, and have about as many parameters as hsplan-flickr8k. See docs/results-papers.md.
 seed: 0
+backbone: owlvit
 model:
   name: nic
   width: 544

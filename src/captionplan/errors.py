@@ -1,6 +1,8 @@
 """The one exception that the command line turns into a short message and exit status 2."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 
 class InputError(Exception):
@@ -9,6 +11,20 @@ class InputError(Exception):
 
 class NotThere(InputError):
     """A plan names a thing that one image lacks. It is no fault of the plan, or of the other images."""
+
+
+@contextmanager
+def flags_as(names: Mapping[str, str]) -> Iterator[None]:
+    """Messages name flags. This renames them for a caller that has arguments or keys in their place.
+
+    A flag inside a quoted command, such as `prepare --parser`, stays.
+    """
+    try:
+        yield
+    except InputError as error:
+        pieces = re.split(r"(`[^`]*`|(?<![\w/-])--[a-z-]+)", str(error))
+        error.args = ("".join(names.get(piece, piece) for piece in pieces),)
+        raise
 
 
 def some(names: Sequence[object], limit: int = 5) -> str:

@@ -40,6 +40,10 @@ PROCESS = Trust()  # the command's, which its threads share
 _trust = ContextVar("trust", default=PROCESS)
 
 
+def current_trust() -> Trust:
+    return _trust.get()
+
+
 @contextmanager
 def trusting(trust: Trust) -> Iterator[None]:
     """For this block and this thread alone."""
@@ -71,7 +75,7 @@ def resolve(what: str, name: str, built_in: Mapping[str, Any]) -> Any:
     is_vouched = trust.everything or name in trust.names
     refusal = InputError(
         f"{what} is {name} in a stored file, and importing that would run its code. If you trust whoever "
-        "made the file, add --trust-code (in Python, trust_code=True)."
+        "made the file, add --trust-code."
     )
     if not (is_vouched or (trust.has_module(module) and "." not in attribute)):
         raise refusal

@@ -12,7 +12,7 @@ from captionplan.data.dataset import Dataset
 from captionplan.data.features import FeatureFile, write_features
 from captionplan.errors import InputError
 from captionplan.evaluation.evaluate import evaluate
-from captionplan.inference.predictor import Predictor
+from captionplan.inference.predictor import Model
 from captionplan.ingest.synthetic import KIND, OBJECTS, scenes
 from captionplan.preparation.prepare import prepare
 from captionplan.training.train import train
@@ -98,7 +98,9 @@ def test_a_checkpoint_labels_new_regions_by_itself(dataset, tmp_path):
     assert Checkpoint.load(alone).tagger.fingerprint == dataset.features.tagger.fingerprint
     bare = tagged(tmp_path, tagger=False)
     ids = [scene.image.id for scene in DRAWN[-10:]]
-    predictor = Predictor(alone)
-    ours, theirs = (predictor(predictor.stored(data, data.find(ids))) for data in (bare, dataset))
+    predictor = Model(alone)
+    ours, theirs = (
+        list(predictor.predict(predictor.stored(data, data.find(ids)))) for data in (bare, dataset)
+    )
     assert [own.results for own in ours] == [own.results for own in theirs]
     assert evaluate([alone], bare.folder).scores == evaluate([alone], dataset.folder).scores

@@ -49,7 +49,7 @@ def test_workers_read_what_the_main_process_reads(dataset):
         list(CaptionDataModule(Batches(dataset, None, 20), 8, workers=n).train_dataloader()) for n in (0, 2)
     )
     plain = [
-        [batch._replace(plans=vars(batch.plans), packed=vars(batch.packed)) for batch in own]
+        [batch._replace(plans=vars(batch.plans), captions=vars(batch.captions)) for batch in own]
         for own in (alone, helped)
     ]
     torch.testing.assert_close(*plain, rtol=0, atol=0)

@@ -129,7 +129,9 @@ def test_a_gpus_rarer_looks_change_no_caption_and_are_a_searchs_only_waits(seed,
     monkeypatch.setitem(STEPS_A_LOOK, "cpu", 4)
     assert searches() == often
     monkeypatch.setitem(STEPS_A_LOOK, "meta", 100)
-    memory = model.to("meta").encode(Regions(*(part.to("meta") for part in regions())))  # it has no values
+    memory = model.to("meta").encode(
+        Regions(*(part.to("meta") for part in regions()[:-1]))
+    )  # it has no values
     assert beam_search(model.stepper(memory, 8), BeamSettings(), 8).shape == (6, 8)
     assert sample(model.stepper(memory, 8), draws.to("meta")).shape == (6, 3, 8)
 

@@ -6,7 +6,7 @@ import pytest
 from captionplan.data.features import FeatureFile, write_features
 from captionplan.evaluation.evaluate import evaluate
 from captionplan.evaluation.gallery import gallery
-from captionplan.inference.predictor import Predictor
+from captionplan.inference.predictor import Model
 from captionplan.inference.subjects import Stored
 from captionplan.ingest.synthetic import KIND
 from captionplan.methods.captions import Caption
@@ -77,10 +77,10 @@ def test_images_that_lack_a_planned_thing_are_named(finished_run, dataset, tmp_p
 
 def test_a_step_is_linked_to_its_own_word_before_a_kindred_one(finished_run, dataset):
     predictor, made = (
-        Predictor(finished_run),
+        Model(finished_run),
         Caption(0, "a fruit stand with several food", [PlanStep("food")]),
     )
-    panel = plan_panel(predictor.model, dataset.stored(0), made)
+    panel = plan_panel(predictor.name, predictor.method.lexicon, dataset.stored(0), made)
     assert [word for word, mark in panel.words if mark == 0] == ["food"]
 
 
@@ -113,7 +113,7 @@ def test_pointing_at_a_word_lights_its_box(finished_run, dataset, tmp_path, visi
 
 
 def test_a_regions_weights_are_over_its_own_labels(finished_run, dataset):
-    predictor, image = Predictor(finished_run), dataset.stored(38)
+    predictor, image = Model(finished_run), dataset.stored(38)
     (described,) = predictor(predictor.stored(dataset, [38]), Request.typed(plan="1"))
     (step,) = predictor.draw(described.picture, described.results[0]).steps
     own = [KIND.objects[i] for i in image.object_ids[1]] + [

@@ -12,7 +12,6 @@ from torch import nn
 from captionplan.data.plans import NO_REGION, Plans
 from captionplan.methods.base import Method
 from captionplan.methods.steps import PlanStep
-from captionplan.methods.writing import write_captions
 from captionplan.models.baselines.transformer import Memory, Transformer
 from captionplan.stages.captioner import CaptionerStage
 from captionplan.stages.stage import Stage
@@ -64,21 +63,21 @@ class FirstThing(Method):
     stages: ClassVar = {"opening": OpeningStage, "captioner": CaptionerStage}
     oracles = ("opening",)
 
-    def plan(self, model, regions, request):
-        return model.network.plan(regions)
+    def plan(self, regions, request):
+        return self.network.plan(regions)
 
-    def oracle(self, model, dataset, images, name):
+    def oracle(self, dataset, images, name):
         return [PlanStep(region=int(dataset.plans[dataset.captions_of(image)[0]][0])) for image in images]
 
-    def caption(self, models, pictures, request):
+    def caption(self, pictures, request):
         if not request.oracle:
-            return super().caption(models, pictures, request)
+            return super().caption(pictures, request)
         plans = Plans(
             torch.tensor([[picture.given.region] for picture in pictures]), torch.arange(len(pictures))
         )
-        return write_captions(models, [picture.regions for picture in pictures], request, plans)
+        return self.write([picture.regions for picture in pictures], request, plans)
 
-    def measure(self, models, dataset, given, captions, request):
+    def measure(self, dataset, given, captions, request):
         firsts = [dataset.plans[dataset.captions_of(image)[0]][0] for image in given]
         right = sum(int(own.plan[0].region == first) for own, first in zip(captions, firsts, strict=True))
         return {"opening": {"right": right / len(captions)}}

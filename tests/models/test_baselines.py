@@ -17,11 +17,10 @@ from captionplan.evaluation.evaluate import evaluate
 from captionplan.ingest.synthetic import KIND
 from captionplan.methods.catalogue import BASELINES
 from captionplan.preparation.synth import synth
-from captionplan.runs.loading import build_network
 from captionplan.runs.recipe import SHIPPED, load_recipe
 from captionplan.stages.scst import sample_log_probs
 from captionplan.training.train import train
-from tests.samples import INVENTORY, images, regions
+from tests.samples import INVENTORY, build_network, images, regions
 
 
 @pytest.fixture(params=BASELINES)

@@ -16,11 +16,10 @@ from captionplan.evaluation.evaluate import evaluate
 from captionplan.ingest.scene_graphs import read_scene_graphs
 from captionplan.ingest.synthetic import KIND
 from captionplan.models.layers import relations
-from captionplan.runs.loading import build_network
 from captionplan.runs.recipe import load_recipe
 from captionplan.stages.sentences import sentence_graph
 from captionplan.training.train import train
-from tests.samples import INVENTORY, images, regions
+from tests.samples import INVENTORY, build_network, images, regions
 
 BOXES = [
     [0, 0, 0.4, 0.4],

@@ -9,7 +9,7 @@ from captionplan.evaluation.measures import measure_diversity
 from captionplan.ingest.captions import unpaired
 from captionplan.ingest.captions.unpaired import read_unpaired
 from captionplan.methods.captions import Caption
-from captionplan.runs.loading import load_model
+from captionplan.runs.loading import load_method
 
 WORDS = [["a", "dog", "runs"], ["two", "cats", "asleep"]]
 
@@ -78,7 +78,7 @@ def test_captions_with_no_spaces_are_learnt_by_character(dataset, tmp_path):
 
 
 def test_a_caption_from_the_text_is_not_novel(painter):
-    model, dataset = load_model(painter / "run"), Dataset.load(painter / "data")
+    model, dataset = load_method(painter / "run"), Dataset.load(painter / "data")
     texts = ["a zebra on the grass", "a dog on the grass", "a zebra near the beach", "a cat on a dog"]
     results = [[Caption(0, text)] for text in texts]
     assert measure_diversity(results, model, dataset, [0, 1, 2, 3])["novel"] == 0.5

@@ -50,7 +50,7 @@ def command(name):
 def recipe_defaults(model, folder):
     """Those of a recipe that says nothing but the model's name."""
     (path := folder / "bare.yaml").write_text(f"model: {{name: '{model}'}}")
-    return load_recipe(str(path)).plain()
+    return load_recipe(str(path)).whole()
 
 
 def shipped(package):

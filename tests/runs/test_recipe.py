@@ -7,7 +7,7 @@ from captionplan.runs.recipe import SHIPPED, load_recipe, stored_recipe
 @pytest.mark.parametrize("name", sorted(path.stem for path in SHIPPED.glob("*.yaml")))
 def test_a_shipped_recipe_survives_a_checkpoint(name):
     recipe = load_recipe(name)
-    assert stored_recipe(recipe.plain()) == recipe
+    assert stored_recipe(recipe.whole()) == recipe
 
 
 def test_a_file_extends_another_and_overrides_come_last(tmp_path):

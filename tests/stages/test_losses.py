@@ -12,7 +12,6 @@ from captionplan.data.vocabulary import EOS, PAD
 from captionplan.decoding.beam import BeamSettings
 from captionplan.methods.hsplan.joint_stage import JointSettings, JointStage
 from captionplan.methods.hsplan.pointer_stage import PointerStage
-from captionplan.runs.loading import build_network
 from captionplan.runs.recipe import load_recipe
 from captionplan.runtime import linear
 from captionplan.runtime.replay import Replay
@@ -22,7 +21,7 @@ from captionplan.stages.likelihood import log_likelihood
 from captionplan.stages.reward import CiderReward
 from captionplan.stages.scst import SCSTStage
 from captionplan.stages.stage import StageSettings, Task
-from tests.samples import network
+from tests.samples import build_network, network
 
 
 @pytest.fixture

@@ -8,11 +8,10 @@ from captionplan.decoding.sampling import draw
 from captionplan.decoding.stepper import word_log_probs
 from captionplan.errors import InputError
 from captionplan.ingest.synthetic import KIND
-from captionplan.runs.loading import build_network
 from captionplan.runs.recipe import load_recipe
 from captionplan.stages.scheduled_sampling import with_own_words
 from captionplan.training.train import train
-from tests.samples import QUICK, quick_wordplan, same_weights
+from tests.samples import QUICK, build_network, quick_wordplan, same_weights
 
 
 @pytest.mark.parametrize("name", ["updown", "transformer", "hsplan"])

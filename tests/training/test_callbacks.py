@@ -8,7 +8,7 @@ from lightning.pytorch import Callback
 
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.errors import InputError
-from captionplan.runs.loading import load_model
+from captionplan.runs.loading import load_method
 from captionplan.stages.captioner import CaptionerStage
 from captionplan.training.train import train
 from tests.samples import quick_transformer, same_weights
@@ -96,7 +96,7 @@ def test_steps_and_learning_rates_have_rows_of_their_own(unbroken):
 
 def test_a_checkpoint_opens_without_its_callbacks(unbroken, monkeypatch):
     monkeypatch.delattr(f"{HERE}.Watch")
-    assert load_model(unbroken[0]).writes
+    assert load_method(unbroken[0]).writes
 
 
 def test_stops_anywhere_change_nothing_that_a_callback_sees(scenes, unbroken, tmp_path, monkeypatch):

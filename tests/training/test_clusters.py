@@ -15,7 +15,6 @@ from captionplan.data.datamodule import CaptionDataModule
 from captionplan.errors import InputError
 from captionplan.ingest.synthetic import KIND
 from captionplan.methods.catalogue import method_of
-from captionplan.runs.loading import build_network
 from captionplan.runs.recipe import load_recipe
 from captionplan.runtime import hardware
 from captionplan.runtime.devices import Devices
@@ -25,7 +24,7 @@ from captionplan.stages.stage import Stage, Task
 from captionplan.training import save_progress
 from captionplan.training.ddp import ddp_for, warn_of_small_shares
 from captionplan.training.train import train
-from tests.samples import QUICK, quick_recipe, same_weights
+from tests.samples import QUICK, build_network, quick_recipe, same_weights
 
 
 def built(dataset, name, *changes):
@@ -64,7 +63,7 @@ def test_a_step_counts_no_words_after_the_loader_and_ddp_have_handled_its_batch(
     batch = next(iter(CaptionDataModule(Batches(dataset, None, 20)).train_dataloader()))
     batch = move_data_to_device(pickle.loads(pickle.dumps(batch)), meta)
     ((batch,),), _ = _to_kwargs((batch,), {}, meta, False)
-    stage.loss(batch.with_packing()).backward()
+    stage.loss(batch).backward()
     with pytest.raises((RuntimeError, NotImplementedError)):
         stage.loss(batch)
 

@@ -27,7 +27,9 @@ def choose(name: str, size: int | None = None, regions: int | None = None) -> Se
     if found is owlvit.DetectorSettings:
         return owlvit.DetectorSettings(**given)
     if given:
-        raise InputError(f"--{next(iter(given))} is for the backbone owlvit. Leave it out for {name}.")
+        raise InputError(
+            f"--{next(iter(given))} is for `--backbone owlvit`. Give that, or leave it out for {name}."
+        )
     return windows.WindowSettings() if found is windows.WindowSettings else OwnSettings(name)
 
 

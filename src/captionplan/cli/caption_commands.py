@@ -72,7 +72,7 @@ def caption(
         raise InputError("`caption` takes one --run. `captionplan gallery` sets two side by side.")
     with without_collection():
         from captionplan.inference.captioning import Captioning
-        from captionplan.inference.predictor import Predictor
+        from captionplan.inference.predictor import Model
         from captionplan.inference.saving import Destinations
         from captionplan.inference.subjects import Photos
         from captionplan.methods.catalogue import shipped_model
@@ -82,11 +82,11 @@ def caption(
     request = Request.typed(_plan(plan, photos), phrase or [], ban or [], weight or [], best, unconstrained)
     subjects = _subjects(photos, data, image)
     chosen = run[0] if run else shipped_model(request, subjects.kind, changes or (), regions)
-    predictor = Predictor(chosen, changes=changes or ())
-    predictor.check(request)
+    model = Model(chosen, changes=changes or ())
+    model.check(request)
     files = subjects.photos if isinstance(subjects, Photos) else {}
     destinations = Destinations(files, out, sidecar, skip_existing, overwrite)
-    captioned = Captioning(predictor, request, destinations, cased, regions, skip_bad)(subjects)
+    captioned = Captioning(model, request, destinations, cased, regions, skip_bad)(subjects)
     if as_json:
         show.as_json([entry for own in captioned for entry in own.entries])
     elif destinations.any:

@@ -37,7 +37,9 @@ def synth(
 def extract(
     photos: Annotated[Path, Argument(metavar="PHOTOS", help="A folder of photos. Subfolders count.")],
     out: OutFeatures,
-    backbone: Annotated[str, Option(metavar="NAME", help="owlvit, siglip2 or your.module:Class.")] = "owlvit",
+    backbone: Annotated[
+        str, Option(metavar="NAME", help="siglip2, owlvit or your.module:Class.")
+    ] = "siglip2",
     labels: Annotated[Path | None, Option(metavar="FILE", help="Objects to look for, one a line.")] = None,
     size: Annotated[
         int | None, Option(help="owlvit's input: a multiple of 32, up to 768. By default 384.")

@@ -3,10 +3,9 @@
 Shapes: B images, N regions (padded), S captions in the batch, T words (padded), M mentions (padded).
 """
 
-from collections import namedtuple
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -48,6 +47,7 @@ class Regions(NamedTuple):
     confidence: Tensor  # [B, N]
     ranks: Tensor  # [B, N] place in confidence order; padding comes last
     labels: Tensor  # [B, N, K] ids in one list, objects and then attributes, or NO_LABEL
+    relations: Tensor | None = None  # [B, E, 3] a scene graph's subject, object and predicate, or NO_REGION
 
     @property
     def areas(self) -> Tensor:
@@ -69,7 +69,8 @@ class Regions(NamedTuple):
             global_feature = (global_feature - scaling.global_mean) / scaling.global_spread
         slots = features.shape[1]
         ranks = padded([confidence_ranks(image) for image in images], slots)
-        regions = cls(
+        graphs = [image.relations for image in images if image.relations is not None]
+        return cls(
             features=features,
             global_feature=global_feature,
             mask=ranks < slots,
@@ -77,57 +78,39 @@ class Regions(NamedTuple):
             confidence=padded([confidence(image) for image in images], 0).float(),
             ranks=ranks,
             labels=padded([bag(image) for image in images], NO_LABEL).long(),
+            relations=padded(graphs, NO_REGION).long() if graphs else None,
         )
-        graphs = [image.relations for image in images if image.relations is not None]
-        return RelatedRegions(*regions, padded(graphs, NO_REGION).long()) if graphs else regions
-
-
-if TYPE_CHECKING:
-
-    class RelatedRegions(Regions):
-        relations: Tensor
-
-        def __new__(cls, *fields: Tensor) -> Self: ...
-
-else:
-
-    class RelatedRegions(namedtuple("RelatedRegions", [*Regions._fields, "relations"]), Regions):
-        """With a scene graph's `relations` [B, E, 3]: subject, object and predicate, or NO_REGION.
-
-        It is a class apart, since a network may unpack `Regions` into its seven fields.
-        """
-
-
-class Captions(NamedTuple):
-    words: Tensor  # [S, T] ending in EOS unless cut short, then PAD
-    image: Tensor  # [S]
-
-    def packing(self, images: int) -> Packing:
-        return Packing.of(self.words != PAD, self.image, images)
-
-    def lengths(self) -> Tensor:
-        """[S], on the CPU."""
-        return (self.words != PAD).sum(dim=1).cpu()
-
-    def targets(self) -> Tensor:
-        """[words] without the padding."""
-        return self.words[self.words != PAD]
-
-    def reworded(self, words: Tensor) -> "Captions":
-        """With other words, as many in each caption."""
-        return Captions(words, self.image)
 
 
 @dataclass(frozen=True)
-class Packed:
-    """What is worked out about some captions on the CPU. It is no tuple, so no library takes it apart."""
+class Captions:
+    """It unpacks as `words, image`. The loader makes it `packed`, so no step waits for a GPU to count."""
 
-    packing: Packing
-    lengths: Tensor  # which stay on the CPU
+    words: Tensor  # [S, T] ending in EOS unless cut short, then PAD
+    image: Tensor  # [S]
+    _packing: Packing | None = None
+    _lengths: Tensor | None = None  # which stay on the CPU
 
-    @classmethod
-    def of(cls, captions: Captions, images: int) -> Self:
-        return cls(captions.packing(images), captions.lengths())
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((self.words, self.image))
+
+    def packed(self, images: int) -> Self:
+        return replace(self, _packing=self.packing(images), _lengths=self.lengths())
+
+    def packing(self, images: int) -> Packing:
+        return self._packing or Packing.of(self.words != PAD, self.image, images)
+
+    def lengths(self) -> Tensor:
+        """[S], on the CPU."""
+        return (self.words != PAD).sum(dim=1).cpu() if self._lengths is None else self._lengths
+
+    def targets(self) -> Tensor:
+        """[words] without the padding."""
+        return self.words[self._packing[:2] if self._packing else self.words != PAD]
+
+    def reworded(self, words: Tensor) -> Self:
+        """With other words, as many in each caption."""
+        return replace(self, words=words)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Lightning moves a batch through this."""
@@ -137,31 +120,8 @@ class Packed:
         return self._each(Tensor.pin_memory)
 
     def _each(self, change: Callable[[Tensor], Tensor]) -> Self:
-        return replace(self, packing=apply_to_collection(self.packing, Tensor, change))
-
-    def attached_to(self, captions: Captions) -> Captions:
-        attached = _PackedCaptions(*captions)
-        attached.packed = self
-        return attached
-
-
-class _PackedCaptions(Captions):
-    """Captions that answer without waiting for a GPU. A copy loses `packed`, and works things out again."""
-
-    packed: Packed | None = None
-
-    def packing(self, images: int) -> Packing:
-        return self.packed.packing if self.packed else super().packing(images)
-
-    def lengths(self) -> Tensor:
-        return self.packed.lengths if self.packed else super().lengths()
-
-    def targets(self) -> Tensor:
-        return self.words[self.packed.packing[:2]] if self.packed else super().targets()
-
-    def reworded(self, words: Tensor) -> Captions:
-        plain = super().reworded(words)
-        return self.packed.attached_to(plain) if self.packed else plain
+        packing = apply_to_collection(self._packing, Tensor, change)
+        return replace(self, words=change(self.words), image=change(self.image), _packing=packing)
 
 
 class Trees(NamedTuple):
@@ -196,15 +156,6 @@ class Batch(NamedTuple):
     plans: Plans  # their oracle plans
     share: Share
     trees: Trees | None = None  # for CompCap
-    packed: Packed | None = None  # of `captions`
-
-    def with_packing(self) -> "Batch":
-        """For a step, once the batch is on its device."""
-        return (
-            self._replace(captions=self.packed.attached_to(self.captions), packed=None)
-            if self.packed
-            else self
-        )
 
     def owns(self, image: Tensor) -> Tensor:
         return (image >= 0) & (image < len(self.images))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset as TorchDataset
 
-from captionplan.data.batch import Batch, Captions, Packed, Plans, Regions, Scaling, Share, Trees
+from captionplan.data.batch import Batch, Captions, Plans, Regions, Scaling, Share, Trees
 from captionplan.data.dataset import Dataset
 from captionplan.data.inventory import NO_CLASS, Inventory
 from captionplan.data.padding import padded
@@ -54,11 +54,10 @@ class Batches(TorchDataset[Batch]):
         return Batch(
             images=torch.tensor(images),
             regions=Regions.of(list(map(dataset.stored, images)), dataset.features.kind, self.scaling),
-            captions=references,
+            captions=references if self.inventory else references.packed(len(images)),
             plans=Plans.of([self._plan(caption) for caption in captions], owner),
             share=Share(len(groups), before[-1], own.start, before[own.start], deal.ranks if deal.own else 0),
             trees=self.trees(captions),
-            packed=None if self.inventory else Packed.of(references, len(images)),
         )
 
     def trees(self, captions: list[int]) -> Trees | None:

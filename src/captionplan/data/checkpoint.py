@@ -23,7 +23,7 @@ from captionplan.data.tensor_files import load_tensors, save_tensors
 from captionplan.data.vocabulary import Relation, Vocabulary
 from captionplan.errors import InputError
 
-FORMAT = Format("checkpoint", 1)
+FORMAT = Format("checkpoint", 2)
 
 _Tensors = dict[str, InstanceOf[Tensor]]
 
@@ -85,9 +85,9 @@ class _Stored(TypedDict):
     scales: NotRequired[_Tensors]
     validation: dict[str, float]
     cost: Annotated[list[_Cost], Field(min_length=1)]
-    tagger: NotRequired[_Tagger | None]
-    synonyms: NotRequired[Synonyms]
-    spellings: NotRequired[dict[str, str]]
+    tagger: _Tagger | None
+    synonyms: Synonyms
+    spellings: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -159,12 +159,12 @@ class Checkpoint:
         weights, scales = stored["weights"], stored.pop("scales", {})
         typed: dict[str, Any] = {
             "weights": weights | {name: weights[name] * scale for name, scale in scales.items()},
-            "synonyms": [Relation(*line) for line in stored.get("synonyms", [])],
+            "synonyms": [Relation(*line) for line in stored["synonyms"]],
             "vocabulary": Vocabulary(stored["vocabulary"]),
             "inventory": stored["inventory"] and _inventory(**stored["inventory"]),
             "kind": FeatureKind(**stored["kind"]),
             "scaling": stored["scaling"] and Scaling(**stored["scaling"]),
-            "tagger": stored.get("tagger") and _tagger(**stored["tagger"]),
+            "tagger": stored["tagger"] and _tagger(**stored["tagger"]),
         }
         return cls(**stored | typed)
 

@@ -10,13 +10,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from captionplan.data.storage import Format, written_whole
+from captionplan.data.storage import Format, read_json, written_whole
 from captionplan.errors import InputError
+from captionplan.runtime.migrations import ends_in_zeros
 
-FORMAT = Format("export", 1)
+FORMAT = Format("export", 2)
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
 EXTRA = "checkpoint"  # begins the names of the tensors that are not the network's
-ZEROS = 16  # bytes at the end of weights that no training leaves
 
 
 def save_exported(folder: Path, content: dict[str, Any]) -> None:
@@ -43,14 +43,18 @@ def save_exported(folder: Path, content: dict[str, Any]) -> None:
 def load_exported(weights: Path) -> dict[str, Any]:
     if not (path := weights.with_name(CONFIG)).is_file():
         raise InputError(f"{weights} has no {CONFIG} beside it. Copy the whole folder that `export` wrote.")
-    config = FORMAT.read_json(path)
+    FORMAT.check(config := read_json(path), path)
     try:
         with safe_open(weights, "pt") as file:
             about = file.metadata() or {}
             tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     except SafetensorError as error:
         raise InputError(f"{weights} is cut short, or is a Git LFS pointer. Download it again.") from error
-    if about["crc32"] != _checksum(tensors) if "crc32" in about else _ends_in_zeros(tensors):
+    if "crc32" in about:
+        is_damaged = about["crc32"] != _checksum(tensors)
+    else:
+        is_damaged = ends_in_zeros([tensor.numpy() for tensor in tensors.values()])
+    if is_damaged:
         raise InputError(f"{weights} is damaged: it is not as it was written. Download or export it again.")
     if "id" in config and about.get("id") != config["id"]:
         raise InputError(f"{weights} and {path} are of different models. Export it again.")
@@ -63,7 +67,7 @@ def load_exported(weights: Path) -> dict[str, Any]:
         return {key: filled(inner) for key, inner in value.items()}
 
     try:
-        return filled(config) | {"weights": tensors}
+        return FORMAT.unstamped(filled(config) | {"weights": tensors}, path)
     except KeyError as error:
         raise InputError(f"{weights} lacks the tensor {error} that {path} names. Export it again.") from error
 
@@ -78,15 +82,3 @@ def _checksum(tensors: Mapping[str, Tensor]) -> str:
         total = zlib.crc32(f"{name} {list(tensor.shape)}".encode(), total)
         total = zlib.crc32(_bytes(tensor), total)
     return f"{total:08x}"
-
-
-def _ends_in_zeros(tensors: Mapping[str, Tensor]) -> bool:
-    """For an export with no checksum: whether, in the file's order, zeros take over within a tensor."""
-    zeros = 0
-    for tensor in reversed(list(tensors.values())):
-        stored = bytes(_bytes(tensor))
-        kept = len(stored.rstrip(b"\0"))
-        zeros += 0 if tensor.dtype == torch.bool else len(stored) - kept
-        if kept:
-            return zeros >= ZEROS and kept < len(stored)
-    return True

@@ -6,14 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from captionplan.data.storage import Format, write_text
-from captionplan.errors import InputError
+from captionplan.data.storage import Format, check_shape, write_text
 from captionplan.runtime.privacy import without_paths
 
-FORMAT = Format("record", 1)
+FORMAT = Format("record", 2)
 FOLDER = "records"  # in a run's folder, or a study's
 
 
@@ -139,16 +138,6 @@ class Record:
 
     @classmethod
     def load(cls, path: Path) -> "Record":
-        try:
-            _REPORTED.validate_python(content := FORMAT.read_json(path))
-            return _WHOLE.validate_python(content)
-        except ValidationError as error:
-            raise damaged(path, error, "Evaluate again.") from error
-
-
-def damaged(path: Path, error: ValidationError, remedy: str) -> InputError:
-    fault = error.errors()[0]
-    return InputError(f"{path} is damaged ({'.'.join(map(str, fault['loc']))}: {fault['msg']}). {remedy}")
-
-
-_WHOLE, _REPORTED = TypeAdapter(Record), TypeAdapter(_Reported)
+        content = FORMAT.read_json(path)
+        check_shape(content, _Reported, path, strict=False)
+        return check_shape(content, Record, path, strict=False)

@@ -5,12 +5,14 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from captionplan.errors import InputError
+from captionplan.runtime.migrations import up_to_date
+from captionplan.settings import Fault, validated
 
 Synonyms = list[list[str | bool | list[str]]]  # a dataset's, as they are stored
 
@@ -26,10 +28,10 @@ class Format:
     def check(self, header: object, path: Path, remedy: str = "") -> None:
         if not isinstance(header, Mapping) or header.get("format") != self.stamp()["format"]:
             raise InputError(f"{path} is not a captionplan {self.name} file. {remedy}".strip())
-        if header.get("version") != self.version:
+        if header.get("version") not in range(1, self.version + 1):
             raise InputError(
                 f"{path} has format version {header.get('version')}, and this captionplan reads "
-                f"version {self.version}. Upgrade captionplan."
+                f"up to version {self.version}. Upgrade captionplan."
             )
 
     def write_json(self, path: Path, content: Mapping[str, Any]) -> None:
@@ -42,9 +44,12 @@ class Format:
         return content
 
     def unstamped(self, content: Any, path: Path, remedy: str = "") -> dict[str, Any]:
-        """What a file of this format holds besides its stamp."""
+        """What a file of this format holds besides its stamp, in today's form."""
         self.check(content, path, remedy)
-        return {key: value for key, value in content.items() if key not in self.stamp()}
+        held = {key: value for key, value in content.items() if key not in self.stamp()}
+        with suppress(LookupError, TypeError, AttributeError):  # `check_shape` says better what is damaged
+            up_to_date(self.name, content["version"], held)
+        return held
 
 
 @contextmanager
@@ -77,20 +82,13 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is damaged ({error}). Restore it, or make it again.") from error
 
 
-def check_shape(content: object, shape: Any, path: Path) -> None:
+def check_shape(content: object, shape: Any, path: Path, strict: bool = True) -> Any:
     """Refuse a stored file with a key missing or of another type, before anything trips over it."""
-    if shape is Any:
-        return
-    from pydantic import TypeAdapter, ValidationError  # which `--help` can do without
 
-    try:
-        TypeAdapter(shape).validate_python(content, strict=True)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"]))
-        raise InputError(
-            f"{path} is damaged ({place}: {fault['msg']}). Restore it, or make it again."
-        ) from error
+    def message(fault: Fault) -> str:
+        return f"{path} is damaged ({fault.key}: {fault.reason}). Restore it, or make it again."
+
+    return content if shape is Any else validated(shape, content, message, strict)
 
 
 def fingerprint(content: object) -> str:

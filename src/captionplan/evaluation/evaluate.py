@@ -15,15 +15,15 @@ from captionplan.evaluation.caveats import caveats
 from captionplan.evaluation.measures import measure_bad_endings, measure_diversity, measure_held_out
 from captionplan.evaluation.record_names import record_name
 from captionplan.evaluation.split_captions import caption_split
+from captionplan.methods.base import Method
 from captionplan.methods.captions import Caption
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.request import USUAL, Request
 from captionplan.metrics.catalogue import choose_metrics, make_metric
 from captionplan.metrics.overlap import Cider
 from captionplan.metrics.scoring import Scorer, cider_of_each
 from captionplan.metrics.sources import NO_SOURCES, Sources, images_of, objects_fingerprint
 from captionplan.progress import say
-from captionplan.runs.loading import load_lender, load_model
+from captionplan.runs.loading import load_lender, load_method
 from captionplan.runs.recipe import stored_recipe
 from captionplan.runs.run_folder import CAPTIONS, records_folder
 from captionplan.runtime import provenance
@@ -55,29 +55,25 @@ def evaluate(
         check_results_out(out)
         if request.plans_file and request.plans_file.resolve() == out.resolve():
             raise InputError(f"--out would replace the plans in {out}. Choose another --out.")
-    dataset, models = Dataset.load(data), [load_model(run, stage, changes) for run in runs]
+    dataset, models = Dataset.load(data), [load_method(run, stage, changes) for run in runs]
     first, images = models[0], dataset.split(split)
-    method = first.method
+    first.partners = models[1:]
     if phrases_from:
-        method.check_options(["lender"], first.name)
-        request = replace(request, lender=load_lender(phrases_from, first))
+        first.check_options(["phrases_from"], first.name)
+        first.lender, request = load_lender(phrases_from, first), replace(request, phrases_from=phrases_from)
     for model in models:
-        request = model.method.checked(request, model.name, ensemble=len(models) > 1)
-    oracle, lender = request.oracle or None, request.lender
+        request = model.checked(request, model.name, ensemble=len(models) > 1)
+    oracle, lender = request.oracle or None, first.lender
+    everyone = [*models, lender] if lender else models
     writes = bool(
-        first.writes
-        or not method.measures_before_writing
-        or out
-        or oracle
-        or request.plans_file
-        or models[1:]
+        first.writes or not first.measures_before_writing or out or oracle or request.plans_file or models[1:]
     )
     _check(models, dataset, writes)
     dataset = first.checkpoint.view(dataset)
     scored = sources.supply(list(map(make_metric, chosen if writes else [])), images_of(dataset, images))
     given = dict.fromkeys(images)
     if oracle:
-        given = dict(zip(images, method.oracle(first, dataset, images, oracle), strict=True))
+        given = dict(zip(images, first.oracle(dataset, images, oracle), strict=True))
     search = _search(first, request)
     if request.plans_file:
         plans = given_plans.read_plans(request.plans_file, dataset, images)
@@ -92,28 +88,27 @@ def evaluate(
         )
         ranks.from_leader(lambda: check_writable(records_folder(models[0].path)))
         scorer = Scorer(chosen if writes and ranks.leads else [], scored)
-        first, *_ = models = [model.on(ranks.device) for model in models]
-        request = replace(request, lender=lender and lender.on(ranks.device))
-        results = caption_split(models, dataset, given, request, ranks) if writes else []
+        for model in everyone:
+            model.on(ranks.device)
+        results = caption_split(first, dataset, given, request, ranks) if writes else []
     if not ranks.leads:
         raise SystemExit(0)
     ids = shared_ids(image.id for image in dataset.images)
     captions = [_entry(own) | {"image_id": ids[own[0].image]} for own in results]
     plain = [{"image_id": entry["image_id"], "caption": entry["caption"]} for entry in captions]
     if out is not None:
-        has_plans = "plan" in method.options or any(own[0].plan for own in results)
+        has_plans = "plan" in first.options or any(own[0].plan for own in results)
         steps = [{"plan": own[0].as_json()["plan"]} if has_plans else {} for own in results]
         write_json(out, [entry | own for entry, own in zip(plain, steps, strict=True)])
         if oracle:
             say(f"{out} holds oracle captions, and its format has no place to say so.")
     texts = [own[0].caption for own in results]
-    everyone = [*models, lender] if lender else models
-    measures = method.measure(models, dataset, given, [own[0] for own in results], request)
+    measures = first.measure(dataset, given, [own[0] for own in results], request)
     if writes and (held_out := first.recipe.data.held_out):
         measures["held_out"] = measure_held_out(
             dict(zip(images, texts, strict=True)), held_out, dataset, split
         )
-    reference = dataset.reference | (dataset.trees_reference if oracle and method.reads_trees else {})
+    reference = dataset.reference | (dataset.trees_reference if oracle and first.reads_trees else {})
     if objects := objects_fingerprint(scored):
         reference["objects"] = objects
     record = Record(
@@ -153,7 +148,7 @@ def evaluate(
     return record
 
 
-def _check(models: Sequence[TrainedModel], dataset: Dataset, writes: bool) -> None:
+def _check(models: Sequence[Method], dataset: Dataset, writes: bool) -> None:
     first = models[0]
     for model in models:
         model.checkpoint.view(dataset)
@@ -176,9 +171,9 @@ def _entry(results: Sequence[Caption]) -> dict[str, Any]:
     return best.as_recorded() | ({"others": [result.caption for result in others]} if others else {})
 
 
-def _search(model: TrainedModel, request: Request) -> dict[str, Any]:
-    recipe = model.recipe.shared(model.recipe.plain())
-    return {section: recipe[section] for section in model.method.search_sections() if section in recipe} | {
+def _search(model: Method, request: Request) -> dict[str, Any]:
+    recipe = model.recipe.shared(model.recipe.whole())
+    return {section: recipe[section] for section in model.search_sections()} | {
         "precision": recipe["precision"],
         "best": request.count,
         "plans": request.plans,
@@ -186,11 +181,11 @@ def _search(model: TrainedModel, request: Request) -> dict[str, Any]:
     }
 
 
-def _describe(model: TrainedModel) -> dict[str, Any]:
+def _describe(model: Method) -> dict[str, Any]:
     checkpoint = model.checkpoint
     parameters = sum(parameter.numel() for parameter in model.network.parameters())
     kept = ("stage", "id", "parent", "dataset", "recipe", "validation", "cost")
     described = {key: getattr(checkpoint, key) for key in kept}
     recipe = stored_recipe(checkpoint.recipe)
-    described["recipe"] = recipe.shared(recipe.plain())
+    described["recipe"] = recipe.shared(recipe.whole())
     return {"seed": model.recipe.seed, "parameters": parameters} | described

@@ -9,9 +9,9 @@ from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.exported import CONFIG, WEIGHTS, save_exported
 from captionplan.data.record import Record
 from captionplan.data.storage import fingerprint, write_text
-from captionplan.methods.model import TrainedModel
+from captionplan.methods.base import Method
 from captionplan.reports.model_card import model_card
-from captionplan.runs.loading import load_model
+from captionplan.runs.loading import load_method
 from captionplan.runs.run_folder import records_folder
 from captionplan.runtime.outputs import check_free
 from captionplan.runtime.privacy import without_paths
@@ -28,7 +28,7 @@ PRIVATE: dict[str, Any] = {
 
 def export(run: Path, out: Path, stage: str | None = None, overwrite: bool = False) -> None:
     check_free(out, [WEIGHTS, CONFIG, CARD], overwrite)
-    model = load_model(run, stage, only_to_caption=True)
+    model = load_method(run, stage, only_to_caption=True)
     model.check_writes()
     parameters = sum(weights.numel() for weights in model.network.parameters())
     shared = _shared(model)
@@ -37,9 +37,9 @@ def export(run: Path, out: Path, stage: str | None = None, overwrite: bool = Fal
     write_text(out / CARD, card)
 
 
-def _shared(model: TrainedModel) -> Checkpoint:
+def _shared(model: Method) -> Checkpoint:
     """With an id of its own if its weights are not the run's, so that their records are kept apart."""
-    own, weights = model.checkpoint, model.method.shared_weights(model)
+    own, weights = model.checkpoint, model.shared_weights()
     same = all(name in own.weights and own.weights[name].equal(new) for name, new in weights.items())
     return replace(
         own,
@@ -66,7 +66,7 @@ def _terms(checkpoint: Checkpoint) -> str | None:
     return None
 
 
-def _records(model: TrainedModel) -> list[Record]:
+def _records(model: Method) -> list[Record]:
     """Of these very weights alone."""
     found = map(Record.load, sorted(records_folder(model.path).glob(f"{model.checkpoint.stage}-*.json")))
     return [r for r in found if r.scores and [own["id"] for own in r.models] == [model.checkpoint.id]]

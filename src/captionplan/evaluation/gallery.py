@@ -9,7 +9,7 @@ from captionplan.data.storage import write_text
 from captionplan.data.tokenizer import as_text
 from captionplan.errors import InputError
 from captionplan.inference.backdrop import backdrop
-from captionplan.inference.predictor import Prediction, Predictor
+from captionplan.inference.predictor import Model, Prediction
 from captionplan.inference.subjects import Photos, Stored, Subjects
 from captionplan.inference.systems import System, open_systems, predict_with_each
 from captionplan.ingest.captions.columns import NO_FIELDS, Fields
@@ -33,10 +33,10 @@ def gallery(
     if len(runs) > 2:
         raise InputError(f"A gallery shows one run, or two side by side, not {len(runs)}.")
     check_gallery_out(out)
-    predictors, subjects = open_systems(runs, subjects, fields)
-    requests = _dealt(request, predictors)
+    models, subjects = open_systems(runs, subjects, fields)
+    requests = _dealt(request, models)
     tried = subjects.first(limit) if isinstance(subjects, Photos) else subjects
-    made = predict_with_each(predictors, tried, requests)
+    made = predict_with_each(models, tried, requests)
     captioned = {own[0].picture.id for own in made}
     names, ids = run_names(runs), shown_ids(tried)
     dropped = [ids[image] for image in tried.ids if image not in captioned]
@@ -45,20 +45,20 @@ def gallery(
     order = sorted(range(len(made)), key=lambda i: scores[0][i] if scores else i)[:limit]
 
     def card(i: int) -> Card:
-        picture, kind = made[i][0].picture, predictors[0].kind
+        picture, kind = made[i][0].picture, models[0].kind
         panels = [
             replace(
-                predictor.draw(own.picture, own.results[0], asked),
+                model.draw(own.picture, own.results[0], asked),
                 model=names[run],
                 score=scores[run][i] if scores else None,
             )
-            for run, (predictor, own, asked) in enumerate(zip(predictors, made[i], requests, strict=True))
+            for run, (model, own, asked) in enumerate(zip(models, made[i], requests, strict=True))
         ]
         return Card(ids[picture.id], backdrop(picture, kind), panels, list(map(as_text, picture.references)))
 
     cards = list(map(card, track(order, "Drawing", len(order))))
     title = f"Captions by {' and '.join(names)}"
-    notes = [*_steering(request, dropped), *_notes(predictors, names, subjects, scores, len(order))]
+    notes = [*_steering(request, dropped), *_notes(models, names, subjects, scores, len(order))]
     write_text(out, gallery_page(cards, title, notes))
 
 
@@ -78,13 +78,13 @@ def _steering(request: Request, dropped: Sequence[str]) -> Iterator[str]:
         yield f"Left out, since a thing in the plan was not found there: {', '.join(dropped)}."
 
 
-def _dealt(request: Request, predictors: Sequence[System]) -> list[Request]:
+def _dealt(request: Request, models: Sequence[System]) -> list[Request]:
     """Each option goes to the models that take it. What none can take is refused."""
-    taken = {option for predictor in predictors for option in predictor.options}
+    taken = {option for model in models for option in model.options}
     dealt = []
-    for predictor in predictors:
-        dealt.append(request.without(taken - predictor.options))
-        predictor.check(dealt[-1])
+    for model in models:
+        dealt.append(request.without(taken - model.options))
+        model.check(dealt[-1])
     return dealt
 
 
@@ -94,7 +94,7 @@ def _scores(made: Sequence[Prediction]) -> list[float]:
 
 
 def _notes(
-    predictors: Sequence[System],
+    models: Sequence[System],
     names: Sequence[str],
     subjects: Subjects,
     scores: list[list[float]],
@@ -108,17 +108,15 @@ def _notes(
         yield f"{total} of the {named} images of {dataset.reference['name']}, each above its references."
         if any(map(dataset.is_made_up, splits)):
             yield "The dataset came with no such split, so `prepare` drew one at random."
-        for name, own in zip(names, predictors, strict=True):
-            if isinstance(own, Predictor) and (
-                seen := own.model.checkpoint.has_seen(dataset, subjects.images)
-            ):
+        for name, own in zip(names, models, strict=True):
+            if isinstance(own, Model) and (seen := own.method.checkpoint.has_seen(dataset, subjects.images)):
                 yield f"Not held out: {name} was trained on {len(seen)} of them."
     if scores:
         means = " and ".join(f"{fmean(own):.1f}" for own in scores)
         yield f"Worst first, by the first run's CIDEr-D. Over the {len(scores[0])} captioned it is {means}."
     if shown < total:
         yield f"Only {shown} of the {total} are drawn."
-    if any("plan" in predictor.options for predictor in predictors):
+    if any("plan" in model.options for model in models):
         yield (
             "Point at a word, a box or a step to see what it is linked to. A dotted word is not in the plan. "
             "Any bars under a step are its region's weights over its label words."

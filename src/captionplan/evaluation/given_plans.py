@@ -15,8 +15,8 @@ from captionplan.data.storage import fingerprint
 from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError, some
 from captionplan.ingest.plans import read_plan_rows
+from captionplan.methods.base import Method
 from captionplan.methods.captions import Picture
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.steps import PlanStep, read_plan
 from captionplan.progress import say
 
@@ -54,10 +54,10 @@ def name_of(path: Path, plans: GivenPlans) -> str:
     return f"{path.name} {fingerprint([list(map(str, plan)) for plan in plans.values()])[:6]}"
 
 
-def fitted(model: TrainedModel, dataset: Dataset, plans: GivenPlans) -> dict[int, Any]:
+def fitted(model: Method, dataset: Dataset, plans: GivenPlans) -> dict[int, Any]:
     """Each image's `Picture.given`."""
     given = {
-        image: model.method.take_plan(model, Picture(dataset.images[image].id, dataset.stored(image)), plan)
+        image: model.take_plan(Picture(dataset.images[image].id, dataset.stored(image)), plan)
         for image, plan in plans.items()
     }
     steps = sum(map(len, plans.values()))

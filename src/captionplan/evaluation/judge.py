@@ -31,18 +31,18 @@ def judge(
     fields: Fields = NO_FIELDS,
 ) -> Path:
     check_free(out, [PAGE_FILE, KEY_FILE], overwrite)
-    predictors, subjects = open_systems(runs, subjects, fields)
-    made = predict_with_each(predictors, subjects.sample(count, seed), [USUAL] * 2)
+    models, subjects = open_systems(runs, subjects, fields)
+    made = predict_with_each(models, subjects.sample(count, seed), [USUAL] * 2)
     # Not by the seed alone, or every page would have its sides in one order, which a judge could know.
     chance = random.Random(fingerprint([seed, [own.results[0].caption for both in made for own in both]]))
     swaps = chance.sample([False, True] * -(-len(made) // 2), len(made))  # as near to half as it goes
     pairs, shown, ids = [], [], shown_ids(subjects)
     for (ours, theirs), swap in zip(made, swaps, strict=True):
         a, b = (own.results[0].caption for own in ((theirs, ours) if swap else (ours, theirs)))
-        if any(isinstance(system, Results) for system in predictors):  # capitals would give it away
+        if any(isinstance(system, Results) for system in models):  # capitals would give it away
             a, b = (as_text(" ".join(tokenize(caption))) for caption in (a, b))
         pairs.append(Pair(ids[ours.picture.id], (a, b), "b" if swap else "a"))
-        photo = backdrop(ours.picture, predictors[0].kind).source
+        photo = backdrop(ours.picture, models[0].kind).source
         shown.append(((a, b), photo, list(map(as_text, ours.picture.references))))
     first, second = run_names(runs)
     names = (first, second)

@@ -8,18 +8,18 @@ import numpy as np
 from captionplan.annotate.lexicon import singular
 from captionplan.data.dataset import Dataset
 from captionplan.data.tokenizer import tokenize
+from captionplan.methods.base import Method
 from captionplan.methods.captions import Caption
-from captionplan.methods.model import TrainedModel
 from captionplan.metrics.diversity import diversity
 from captionplan.metrics.endings import BadEndings
 from captionplan.metrics.scoring import cider_of_each
 
 
 def measure_diversity(
-    results: Sequence[Sequence[Caption]], model: TrainedModel, dataset: Dataset, images: list[int]
+    results: Sequence[Sequence[Caption]], model: Method, dataset: Dataset, images: list[int]
 ) -> dict[str, float]:
     training = (tokenize(text) for i in dataset.split("train") for text in dataset.images[i].references)
-    learnt = chain(training, model.method.learnt_text(model, dataset))
+    learnt = chain(training, model.learnt_text(dataset))
     captions = [[result.words for result in own] for own in results]
     measures = diversity(captions, learnt, model.checkpoint.vocabulary)
     if (most := max(map(len, results))) > 1:

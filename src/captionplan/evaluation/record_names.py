@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from captionplan.data.record import Record
 from captionplan.data.storage import fingerprint, slug
-from captionplan.methods.model import TrainedModel
+from captionplan.methods.base import Method
 from captionplan.metrics.catalogue import USUAL
 from captionplan.runs.recipe import stored_recipe
 from captionplan.settings import flatten
@@ -13,7 +13,7 @@ from captionplan.settings import flatten
 CHANGES_IN_A_NAME = 2
 
 
-def record_name(record: Record, first: TrainedModel, metrics: Sequence[str]) -> str:
+def record_name(record: Record, first: Method, metrics: Sequence[str]) -> str:
     """Evaluations that differ get different names, so that none replaces another's record."""
     words = [first.checkpoint.stage, record.split]
     if record.oracle:

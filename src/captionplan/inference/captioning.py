@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from captionplan.errors import InputError, some
-from captionplan.inference.predictor import Predictor
+from captionplan.inference.predictor import Model
 from captionplan.inference.saving import Destinations
 from captionplan.inference.sheets import Entry
 from captionplan.inference.subjects import Photos, Subjects
@@ -29,7 +29,7 @@ class Captioned:
 
 @dataclass(frozen=True)
 class Captioning:
-    predictor: Predictor
+    model: Model
     request: Request
     destinations: Destinations
     cased: bool = False
@@ -38,11 +38,11 @@ class Captioning:
 
     def __call__(self, subjects: Subjects) -> Iterator[Captioned]:
         """Each image's results are saved before they are yielded. A bad photo costs no other its caption."""
-        predictor, unread = self.predictor, list[str]()
+        model, unread = self.model, list[str]()
         with self.destinations.open():
-            for predicted in predictor.predict(self._pictures(subjects, unread), self.request):
-                results = list(map(predictor.cased, predicted.results)) if self.cased else predicted.results
-                regions = all_regions(predicted.picture.regions, predictor.model.checkpoint.kind)
+            for predicted in model.predict(self._pictures(subjects, unread), self.request):
+                results = list(map(model.cased, predicted.results)) if self.cased else predicted.results
+                regions = all_regions(predicted.picture.regions, model.method.checkpoint.kind)
                 captioned = Captioned(results, regions if self.list_regions else None)
                 self.destinations.save(predicted.picture.id, captioned.entries)
                 yield captioned
@@ -53,13 +53,13 @@ class Captioning:
         """At the end, `unread` has gained the photos that it had to skip."""
         lacks = self.destinations.lacks
         if not isinstance(subjects, Photos):
-            yield from (picture for picture in subjects.pictures(self.predictor) if lacks(picture.id))
+            yield from (picture for picture in subjects.pictures(self.model) if lacks(picture.id))
             return
         photos = {name: path for name, path in subjects.photos.items() if lacks(name)}
         if done := len(subjects) - len(photos):
             say(f"Keeping the captions of {done} of the {len(subjects)} photos.")
         waiting = dict(photos)
-        for picture in self.predictor.read(photos, self.skip_bad or len(subjects) > 1):
+        for picture in self.model.read(photos, self.skip_bad or len(subjects) > 1):
             del waiting[str(picture.id)]
             yield picture
         if len(waiting) == len(subjects):

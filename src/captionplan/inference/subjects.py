@@ -10,7 +10,7 @@ from captionplan.data.dataset import Dataset, check_split
 from captionplan.data.ids import IdIndex
 from captionplan.data.image import FeatureKind
 from captionplan.errors import InputError, some
-from captionplan.inference.predictor import Predictor
+from captionplan.inference.predictor import Model
 from captionplan.ingest.photos import find_photos, gather_photos
 from captionplan.methods.captions import Picture
 
@@ -46,8 +46,8 @@ class Photos:
     def sample(self, count: int, seed: int) -> Self:
         return replace(self, photos=dict(_sample(list(self.photos.items()), count, seed)))
 
-    def pictures(self, predictor: Predictor) -> list[Picture]:
-        return list(predictor.read(self.photos))
+    def pictures(self, model: Model) -> list[Picture]:
+        return list(model.read(self.photos))
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ class Stored:
     def sample(self, count: int, seed: int) -> Self:
         return replace(self, images=_sample(self.images, count, seed))
 
-    def pictures(self, predictor: Predictor) -> list[Picture]:
-        found = predictor.stored(self.dataset, self.images)
+    def pictures(self, model: Model) -> list[Picture]:
+        found = model.stored(self.dataset, self.images)
         return [
             replace(picture, photo=self.photos.get(i)) for i, picture in zip(self.images, found, strict=True)
         ]

@@ -9,7 +9,7 @@ import numpy as np
 from captionplan.data.ids import match
 from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.errors import InputError
-from captionplan.inference.predictor import Prediction, Predictor
+from captionplan.inference.predictor import Model, Prediction
 from captionplan.inference.subjects import Photos, Subjects
 from captionplan.ingest.captions.columns import Fields
 from captionplan.ingest.captions.recognise import read_rows
@@ -24,7 +24,7 @@ NO_FEATURES = FeatureKind({"name": "nothing"}, 0, 0, [], [])
 
 
 class Results:
-    """A results file, which answers as a `Predictor` does."""
+    """A results file, which answers as a `Model` does."""
 
     options: frozenset[str] = frozenset()
 
@@ -48,20 +48,20 @@ class Results:
         if request.options:
             raise InputError(f"{self.name} is a results file, so its captions cannot be steered.")
 
-    def __call__(self, pictures: Iterable[Picture], request: Request = USUAL) -> list[Prediction]:
+    def predict(self, pictures: Iterable[Picture], request: Request = USUAL) -> list[Prediction]:
         return [Prediction(own, [Caption(own.id, self.captions[own.id])]) for own in pictures]
 
     def draw(self, picture: Picture, caption: Caption, request: Request = USUAL) -> Panel:
         return Panel(self.name, [(caption.caption, None)])
 
 
-System = Predictor | Results
+System = Model | Results
 
 
 def open_systems(paths: Sequence[Path], subjects: Subjects, fields: Fields) -> tuple[list[System], Subjects]:
     """With the images that every results file has a caption for."""
     systems = [
-        Results(path, subjects, fields) if path.is_file() and not _is_model(path) else Predictor(path)
+        Results(path, subjects, fields) if path.is_file() and not _is_model(path) else Model(path)
         for path in paths
     ]
     fields.check_found()
@@ -86,18 +86,18 @@ def predict_with_each(
     shared, made = _pictures(systems[0], subjects), []
     for system, request in zip(systems, requests, strict=True):
         pictures = shared if _see_alike(system, systems[0]) else _pictures(system, subjects)
-        made.append({described.picture.id: described for described in system(pictures, request)})
+        made.append({described.picture.id: described for described in system.predict(pictures, request)})
     return [[each[image] for each in made] for image in made[0] if all(image in each for each in made)]
 
 
 def _see_alike(system: System, first: System) -> bool:
     if isinstance(system, Results) or isinstance(first, Results):
         return isinstance(system, Results)
-    return system.kind == first.kind and system.model.checkpoint.labels_alike(first.model.checkpoint)
+    return system.kind == first.kind and system.method.checkpoint.labels_alike(first.method.checkpoint)
 
 
 def _pictures(system: System, subjects: Subjects) -> list[Picture]:
-    if isinstance(system, Predictor):
+    if isinstance(system, Model):
         return subjects.pictures(system)
     if isinstance(subjects, Photos):
         nothing = [np.zeros((0, 4))] * 8

@@ -1,31 +1,47 @@
-"""`Method`: all that the commands know about a paper. This base class serves any captioner."""
+"""`Method`: a captioner's network, and all that the commands know about its paper."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, get_args
 
+import torch
+from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
+from typing_extensions import TypeVar
 
-from captionplan.data.batch import Plans, Regions
+from captionplan import shipped
+from captionplan.annotate.lexicon import Lexicon, singular
+from captionplan.data.batch import Captions, Plans, Regions
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.dataset import Dataset
+from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.data.inventory import Inventory
-from captionplan.data.vocabulary import Vocabulary
-from captionplan.decoding.search import DecodingSettings
+from captionplan.data.plans import NO_REGION
+from captionplan.data.vocabulary import SPECIALS, Vocabulary
+from captionplan.decoding.banning import Banning
+from captionplan.decoding.ensemble import Ensemble
+from captionplan.decoding.in_order import InOrder
+from captionplan.decoding.search import DecodingSettings, search
+from captionplan.decoding.stepper import Stepper
 from captionplan.errors import InputError
 from captionplan.methods.captions import Caption, Picture
 from captionplan.methods.drawing import plan_panel
 from captionplan.methods.inventory import choose_inventory
-from captionplan.methods.model import TrainedModel
-from captionplan.methods.request import OPTIONS, Request
+from captionplan.methods.request import OPTIONS, USUAL, Request
 from captionplan.methods.settings import Recipe
 from captionplan.methods.steps import PlanStep, region_step, regions_at
-from captionplan.methods.writing import write_captions
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.config import GraphConfig
 from captionplan.plugins import Deferred
 from captionplan.progress import say
 from captionplan.reports.cards import Panel
+from captionplan.runtime.hardware import computing_in
+from captionplan.runtime.ranks import CPU
+from captionplan.settings import validated
 
 if TYPE_CHECKING:
     from captionplan.stages.stage import Stage
@@ -35,11 +51,16 @@ Measures = dict[str, dict[str, float]]  # groups of named figures
 FIRST_FREE_OFFSET = 10  # for stages that declare no seed offset
 FINETUNING_RATE = 5e-4
 
+N = TypeVar("N", bound=nn.Module, default=Any)
 
-class Method:
-    """An instance is the method as one recipe sets it up."""
 
-    network: ClassVar[Any]  # an nn.Module class with a `Config` dataclass, built as `network(config, sizes)`
+class Method(Generic[N]):
+    """A paper's method, as one recipe sets it up. This base class serves any captioner.
+
+    `build` gives it a network, and `load_method` a trained one with its checkpoint. It reads no photos.
+    """
+
+    Network: ClassVar[Any]  # an nn.Module class with a `Config` dataclass, built as `Network(config, sizes)`
     # Deferred, since captioning starts several times as fast without Lightning. A plain dict will do too.
     stages: ClassVar[Mapping[str, type["Stage[Any]"]]] = Deferred(
         captioner="captionplan.stages.captioner:CaptionerStage", scst="captionplan.stages.scst:SCSTStage"
@@ -52,26 +73,60 @@ class Method:
     joins_ensembles = True
     measures_before_writing = False  # whether `evaluate` has something to report of a model that cannot write
 
+    network: N
+    checkpoint: Checkpoint
+    path: Path  # of the checkpoint
+
+    def __init_subclass__(cls) -> None:
+        """A subclass names its network's class as `Method[Mine]`, or as `network = Mine`."""
+        super().__init_subclass__()
+        typed = [kind for base in vars(cls).get("__orig_bases__", ()) for kind in get_args(base)]
+        if named := vars(cls).get("network") or next(iter(typed), None):
+            cls.Network = named
+
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+        self.recipe, self.device = recipe, CPU
+        self.partners: Sequence[Self] = ()  # the rest of an ensemble that it leads
+        self.lender: Self | None = None  # whose classifier gives it phrases
+
+    def on(self, device: torch.device) -> Self:
+        self.network, self.device = self.network.to(device), device
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.path.stem if self.path.parent == shipped.FOLDER else str(self.path)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.checkpoint.vocabulary
 
     # Training
 
-    def build(self, sizes: Sizes) -> nn.Module:
-        config = {key: value for key, value in self.recipe.model.items() if key != "name"}
-        return self.network(self.network.Config(**config), sizes)
+    @cached_property
+    def config(self) -> Any:
+        """The recipe's `model` section, as the network's `Config`."""
+        values = {key: value for key, value in self.recipe.model.items() if key != "name"}
+        return validated(self.Network.Config, values)
+
+    def build(self, kind: FeatureKind, words: int, inventory: Inventory | None = None) -> N:
+        labels = len(kind.objects + kind.attributes)
+        self.network = self.Network(
+            self.config, Sizes(kind.width, kind.global_width, labels, words, inventory)
+        )
+        return self.network
 
     def view(self, dataset: Dataset, start: Checkpoint | None) -> Dataset:
         """The dataset as the stages are to read it. A checkpoint keeps its words, and gains the new ones."""
-        if issubclass(self.network.Config, GraphConfig):
+        if issubclass(self.Network.Config, GraphConfig):
             _check_graph(self.recipe.model["graph"], dataset)
         dataset = dataset.without_words(self.recipe.data.held_out)
-        words = self.vocabulary(dataset).words
+        words = self.choose_vocabulary(dataset).words
         if start is not None:
             words = list(dict.fromkeys([*start.vocabulary.words, *words]))
         return dataset if words == dataset.vocabulary.words else dataset.with_vocabulary(Vocabulary(words))
 
-    def vocabulary(self, dataset: Dataset) -> Vocabulary:
+    def choose_vocabulary(self, dataset: Dataset) -> Vocabulary:
         """The words that a model learns from a dataset."""
         return dataset.vocabulary
 
@@ -126,9 +181,11 @@ class Method:
             offset = FIRST_FREE_OFFSET + list(self.stages).index(stage)
         return self.recipe.seed * 100 + offset
 
-    def shared_weights(self, model: TrainedModel) -> dict[str, Tensor]:
+    def shared_weights(
+        self,
+    ) -> dict[str, Tensor]:
         """What `export` writes. A network that keeps training captions or photos must leave them out."""
-        return model.checkpoint.weights
+        return self.checkpoint.weights
 
     # Captioning
 
@@ -146,7 +203,7 @@ class Method:
             raise InputError(f"{name} is a kind of model that has no ensemble. Evaluate it alone.")
         if not request.oracle:
             return request
-        if request.plans or request.lender:
+        if request.plans or request.phrases_from:
             raise InputError("An oracle leaves no place for --plans or --phrases-from. Give one of them.")
         if not self.oracles:
             raise InputError(f"{name} does not plan, so it cannot follow oracle plans.")
@@ -163,36 +220,33 @@ class Method:
                 hint = f" It takes {flags}." if flags else ""
                 raise InputError(f"{name} {OPTIONS[option][1]}.{hint}")
 
-    def steer(self, model: TrainedModel, picture: Picture, request: Request) -> Picture:
+    def steer(self, picture: Picture, request: Request) -> Picture:
         """Fit what was typed to a picture, or raise NotThere. A notice is shown once for all pictures."""
         return picture
 
-    def take_plan(self, model: TrainedModel, picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
+    def take_plan(self, picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
         """The steps of a plan from a file that fit the picture. They become its `given`."""
         return list(plan)
 
-    def things_at(self, model: TrainedModel, picture: Picture, x: float, y: float) -> list[PlanStep]:
+    def things_at(self, picture: Picture, x: float, y: float) -> list[PlanStep]:
         """Steps for what is at a place, which is in fractions of the image. The likeliest comes first."""
-        image, kind = picture.regions, model.checkpoint.kind
+        image, kind = picture.regions, self.checkpoint.kind
         return [region_step(image, region, kind) for region in regions_at(image, x, y) if kind.labelled]
 
-    def oracle(self, model: TrainedModel, dataset: Dataset, images: list[int], name: str) -> list[Any]:
+    def oracle(self, dataset: Dataset, images: list[int], name: str) -> list[Any]:
         """Each image's `Picture.given` under one of `oracles`, or None where its references give nothing."""
         raise NotImplementedError
 
-    def plan(self, model: TrainedModel, regions: Regions, request: Request) -> Plans | None:
+    def plan(self, regions: Regions, request: Request) -> Plans | None:
         """The plan that the network is to follow for each image, if it plans."""
         return None
 
-    def caption(
-        self, models: Sequence[TrainedModel], pictures: Sequence[Picture], request: Request
-    ) -> list[list[Caption]]:
-        """Each of a batch of pictures' captions, best first. Several models are an ensemble."""
-        return write_captions(models, [picture.regions for picture in pictures], request)
+    def caption(self, pictures: Sequence[Picture], request: Request) -> list[list[Caption]]:
+        """Each of a batch of pictures' captions, best first."""
+        return self.write([picture.regions for picture in pictures], request)
 
     def measure(
         self,
-        models: Sequence[TrainedModel],
         dataset: Dataset,
         given: dict[int, Any],
         captions: Sequence[Caption],
@@ -201,12 +255,100 @@ class Method:
         """What a record holds besides its scores. `given` has each image, with what an oracle gave it."""
         return {}
 
-    def learnt_text(self, model: TrainedModel, dataset: Dataset) -> Iterable[Sequence[str]]:
+    def learnt_text(self, dataset: Dataset) -> Iterable[Sequence[str]]:
         """The captions that it is known to have learnt from, besides the dataset's training references."""
         return ()
 
-    def draw(self, model: TrainedModel, picture: Picture, caption: Caption) -> Panel:
-        return plan_panel(model, picture.regions, caption)
+    def draw(self, picture: Picture, caption: Caption) -> Panel:
+        return plan_panel(self.name, self.lexicon, picture.regions, caption)
+
+    @torch.no_grad()
+    def write(
+        self,
+        images: Sequence[ImageFeatures],
+        request: Request = USUAL,
+        given: Plans | None = None,
+        wanted: InOrder | None = None,
+    ) -> list[list[Caption]]:
+        """Search for each image's `request.count` best captions, which are held to any `wanted` words.
+
+        It and each of its partners follows its own plan, unless one is `given`.
+        """
+        members: list[Method] = [self, *self.partners]
+        steppers, followed = [], []
+        for member in members:
+            network, regions = member.network, member.regions(images)
+            plans = member.plan(regions, request) if given is None else member.on_device(given)
+            steppers.append(network.stepper(network.encode(regions, plans), member.recipe.data.max_words))
+            followed.append([[] for _ in images] if plans is None else plans.regions.tolist())
+        stepper = self.banning(Ensemble(steppers) if self.partners else steppers[0], request.bans)
+        max_words = min(member.recipe.data.max_words for member in members)
+        names, results = [image.id for image in images], []
+        found = search(stepper, self.recipe.decoding, max_words, request.count, names, wanted).tolist()
+        for image, captions, steps in zip(images, found, followed[0], strict=True):
+            plan = [
+                region_step(image, region, self.checkpoint.kind) for region in steps if region != NO_REGION
+            ]
+            texts = filter(None, map(self.vocabulary.decode, captions))
+            results.append([Caption(image.id, text, plan) for text in texts])
+        return results
+
+    # What captioning is built from
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        with torch.no_grad(), computing_in(self.recipe.precision, self.device):
+            yield
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self.checkpoint.kind.objects, self.checkpoint.synonyms)
+
+    @cached_property
+    def forms(self) -> dict[str, list[int]]:
+        """The ids of the vocabulary's words, by their singular."""
+        forms = defaultdict(list)
+        for i, word in list(enumerate(self.vocabulary.words))[len(SPECIALS) :]:
+            forms[singular(word)].append(i)
+        return dict(forms)
+
+    @cached_property
+    def roots(self) -> Tensor:
+        """[V] each word's id, or that of the first of its forms."""
+        first = {i: ids[0] for ids in self.forms.values() for i in ids}
+        return self.on_device(torch.tensor([first.get(i, i) for i in range(len(self.vocabulary.words))]))
+
+    def banning(self, stepper: Stepper, bans: Sequence[Sequence[str]]) -> Stepper:
+        """The stepper without `bans`. One with a word that the model does not know cannot be broken."""
+        if not bans:
+            return stepper
+        ids = [[self.forms.get(singular(word), []) for word in ban] for ban in bans]
+        known = [ban for ban in ids if all(ban)]
+        if self.forms.keys() <= {singular(ban[0]) for ban in bans if len(ban) == 1}:
+            raise InputError("Every word that the model knows is banned. Ban fewer.")
+        return Banning(stepper, known) if known else stepper
+
+    @property
+    def writes(self) -> bool:
+        return not self.missing(self.checkpoint.trained_stages)
+
+    def check_writes(self) -> None:
+        if missing := self.missing(self.checkpoint.trained_stages):
+            raise InputError(f"{self.path} cannot write captions yet. Train its {' and '.join(missing)} too.")
+
+    def pictures(self, dataset: Dataset, images: Sequence[int]) -> list[Picture]:
+        """Of stored images."""
+        dataset = self.checkpoint.view(dataset)
+        return [
+            Picture(dataset.images[i].id, dataset.stored(i), None, dataset.images[i].references)
+            for i in images
+        ]
+
+    def regions(self, images: Sequence[ImageFeatures]) -> Regions:
+        return self.on_device(Regions.of(images, self.checkpoint.kind, self.checkpoint.scaling))
+
+    def on_device(self, tensors: Any) -> Any:
+        return apply_to_collection(tensors, (Tensor, Plans, Captions), lambda part: part.to(self.device))
 
 
 def _check_graph(graph: str, dataset: Dataset) -> None:

@@ -1,6 +1,5 @@
 """From the `model.name` in a recipe to its method. Nothing else outside a method's folder names a paper."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
 from functools import cache
@@ -75,19 +74,6 @@ FIRST_STAGES = Deferred(  # which any network may have
 )
 STAGES = tuple(dict.fromkeys(chain(CompCapMethod.stages, *(method.stages for method in METHODS.values()))))
 
-# A checkpoint's `module:Class` may be, or may import, a network under the name that it first had.
-_MOVED = {
-    "captionplan.linear": "captionplan.runtime.linear",
-    "captionplan.models.layers.packing": "captionplan.data.packing",
-    "captionplan.models.compcap.classifier": "captionplan.models.layers.phrase_classifier",
-    "captionplan.models.compcap.spelled": "captionplan.models.layers.spelled",
-    **{
-        f"captionplan.models.hsplan.{name}": f"captionplan.methods.hsplan.{name}"
-        for name in ("network", "plans", "pointer", "reconstruction")
-    },
-}
-sys.modules.update({old: sys.modules[new] for old, new in _MOVED.items()})
-
 
 def own_name(name: str) -> str:
     return name if ":" in name else name.lower()
@@ -148,7 +134,7 @@ def shipped_model(
 @cache
 def _method_for(network: type) -> type[Method]:
     """That of the paper's network that it extends, or else the base class, with the stages that it lists."""
-    base = next((method for method in METHODS.values() if issubclass(network, method.network)), Method)
+    base = next((method for method in METHODS.values() if issubclass(network, method.Network)), Method)
     offered, wanted = {**FIRST_STAGES, **Method.stages, **base.stages}, stages_of(network)
     if unknown := [stage for stage in wanted if stage not in offered]:
         raise InputError(
@@ -167,7 +153,7 @@ def _is_network(found: Any) -> bool:
 def _check_method(name: str, method: type[Method]) -> None:
     from captionplan.stages.stage import Stage  # Lightning is slow to import
 
-    if not _is_network(getattr(method, "network", None)):
+    if not _is_network(getattr(method, "Network", None)):
         raise InputError(f"{name}.network needs to be an nn.Module class with a Config dataclass.")
     if not isinstance(method.stages, Mapping) or not method.stages:
         raise InputError(

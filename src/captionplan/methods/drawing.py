@@ -2,29 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 
-from captionplan.annotate.lexicon import singular
+from captionplan.annotate.lexicon import Lexicon, singular
 from captionplan.annotate.oracle import RegionFinder
 from captionplan.data.image import ImageFeatures
 from captionplan.data.tokenizer import as_words
 from captionplan.methods.captions import Caption
-from captionplan.methods.model import TrainedModel
 from captionplan.reports.cards import MARKS, Mark, Panel
 
 
-def plan_panel(model: TrainedModel, image: ImageFeatures, caption: Caption) -> Panel:
+def plan_panel(name: str, lexicon: Lexicon, image: ImageFeatures, caption: Caption) -> Panel:
     if not caption.plan:
-        return Panel(model.name, [(caption.caption, None)])
+        return Panel(name, [(caption.caption, None)])
     steps = [Mark(step.region, step.label, box_of(image, step.region)) for step in caption.plan[:MARKS]]
     words = caption.words
-    links = dict(_planned_words(model, words, steps))
+    links = dict(_planned_words(lexicon, words, steps))
     regions = [step.region for step in steps]
-    for span, region in sorted(_other_words(model, image, words, links, steps), key=_from_the_end):
+    for span, region in sorted(_other_words(lexicon, image, words, links, steps), key=_from_the_end):
         if region not in regions and len(regions) < len(steps) + MARKS:
             regions.append(region)
         if region in regions:
             links[span] = regions.index(region)
     others = [Mark(region, "", box_of(image, region)) for region in regions[len(steps) :]]
-    return Panel(model.name, _pieces(caption.caption, links), steps, others)
+    return Panel(name, _pieces(caption.caption, links), steps, others)
 
 
 def _pieces(text: str, links: dict[range, int]) -> list[tuple[str, int | None]]:
@@ -50,10 +49,10 @@ def _from_the_end(link: tuple[range, int]) -> int:
     return -link[0].start
 
 
-def _planned_words(model: TrainedModel, words: list[str], steps: list[Mark]) -> Iterator[tuple[range, int]]:
+def _planned_words(lexicon: Lexicon, words: list[str], steps: list[Mark]) -> Iterator[tuple[range, int]]:
     """The words that each step takes for its label, with the step's place."""
     free, waiting = words.copy(), dict(enumerate(steps))
-    for find in (_very_words, model.lexicon.first_mention):  # "food" takes "fruit" only if there is no "food"
+    for find in (_very_words, lexicon.first_mention):  # "food" takes "fruit" only if there is no "food"
         for place, step in list(waiting.items()):
             if span := find(as_words(step.label), free):
                 free[span.start : span.stop] = [""] * len(span)
@@ -68,13 +67,13 @@ def _very_words(name: Sequence[str], words: Sequence[str]) -> range | None:
 
 
 def _other_words(
-    model: TrainedModel, image: ImageFeatures, words: list[str], links: dict[range, int], steps: list[Mark]
+    lexicon: Lexicon, image: ImageFeatures, words: list[str], links: dict[range, int], steps: list[Mark]
 ) -> Iterator[tuple[range, int]]:
     """The other names in the caption, with their regions by the oracle's rules, planned regions first."""
     linked = {position for span in links for position in span}
     taken = {region for place in links.values() if (region := steps[place].region) is not None}
     finder, unplanned = RegionFinder(image), set(range(len(image.boxes))) - {step.region for step in steps}
-    for start, end, labels in model.lexicon.mentions(words):
+    for start, end, labels in lexicon.mentions(words):
         region = finder.best(labels, taken | unplanned)
         if region is None:
             region = finder.best(labels, taken)

@@ -11,7 +11,6 @@ from captionplan.annotate.casing import typed_spellings
 from captionplan.annotate.lexicon import singular
 from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.steps import PlanStep, TypedPlan, read_plan
 
 MAX_WORDS = 20  # in a typed phrase
@@ -25,7 +24,7 @@ OPTIONS = {
     "unconstrained": ("--unconstrained", "does not plan, so it cannot take --unconstrained"),
     "phrases": ("--phrase", "does not join phrases, so it cannot take --phrase"),
     "weights": ("--weight", "does not join phrases, so it cannot take --weight"),
-    "lender": ("--phrases-from", "does not join phrases, so it cannot take another run's"),
+    "phrases_from": ("--phrases-from", "does not join phrases, so it cannot take another run's"),
 }
 
 
@@ -39,7 +38,7 @@ class Request:
     unconstrained: bool = False  # whether following a typed plan is left to the network alone
     phrases: list[Words] = field(default_factory=list)  # the whole pool, in place of the classifier's
     weights: list[tuple[Words, float]] = field(default_factory=list)  # for phrases that hold these words
-    lender: TrainedModel | None = None  # whose classifier gives the phrases
+    phrases_from: Path | None = None  # the run whose classifier gives the phrases
     spellings: dict[str, str] = field(default_factory=dict)  # of the words that were typed with capitals
 
     @classmethod

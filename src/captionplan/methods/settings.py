@@ -1,6 +1,5 @@
 """A recipe as values. `runs/recipe.py` reads one from its files."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
@@ -33,10 +32,10 @@ class Recipe:
     """Each method has a subclass, which adds a section for each of its stages and searches."""
 
     defaults: ClassVar[dict[str, Any]]  # as `whole` gives them
-    later_keys: ClassVar[frozenset[str]]  # the dotted keys that the first release did not have
 
     seed: int = bounded(0, 0, 2**32 - 1)
     stages: list[str] = field(default_factory=list)  # by default, all of the model's
+    backbone: str = ""  # that it was tuned for, if features from another would not do
     precision: Precision = "auto"
     checkpoint_seconds: float = bounded(300.0, 0)  # between saves within an epoch
     callbacks: list[Any] = field(default_factory=list)  # for every stage, before its own
@@ -46,7 +45,7 @@ class Recipe:
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
     logging: LoggingSettings = field(default_factory=LoggingSettings)
     # No key. From each text that an environment variable gave to the `${oc.env:NAME}` that stood for it.
-    references: dict[str, str] = field(default_factory=dict, repr=False, metadata={"omegaconf_ignore": True})
+    references: dict[str, str] = field(default_factory=dict, repr=False)
 
     def section(self, name: str) -> Any:
         return getattr(self, name)
@@ -58,20 +57,3 @@ class Recipe:
     def shared(self, values: Any) -> Any:
         """Plain values of this recipe's, without any text from the environment."""
         return apply_to_collection(values, str, lambda text: self.references.get(text, text))
-
-    def plain(self) -> dict[str, Any]:
-        """Without the later keys that are at their defaults.
-
-        Stage ids, study keys and records are made from this, so a new key disturbs no finished work.
-        """
-        return self._trimmed(self.whole(), self.defaults, "")
-
-    def _trimmed(self, values: Mapping[str, Any], defaults: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-        kept = {}
-        for name, value in values.items():
-            key, default = prefix + name, defaults.get(name)
-            if key in self.later_keys and value == default:
-                continue
-            is_section = isinstance(value, Mapping) and isinstance(default, Mapping)
-            kept[name] = self._trimmed(value, defaults[name], f"{key}.") if is_section else value
-        return kept

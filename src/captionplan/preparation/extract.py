@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from captionplan.backbones import catalogue, owlvit
-from captionplan.backbones.base import Backbone, settings_of
+from captionplan.backbones import catalogue
+from captionplan.backbones.base import Backbone
 from captionplan.backbones.reading import read_features
 from captionplan.data.features import COLUMNS, write_features
-from captionplan.data.image import FeatureKind, ImageFeatures
+from captionplan.data.image import ImageFeatures
 from captionplan.data.storage import fingerprint, written_whole
 from captionplan.errors import InputError
 from captionplan.ingest.photos import READING_THREADS, find_photos, read_photo
@@ -49,7 +49,10 @@ def extract_with(
 ) -> None:
     """`backbones` are copies of one, each on its own device."""
     kind = backbones[0].kind
-    partial, made_with = out.with_name(f"{out.name}.partial"), _fingerprint(kind)
+    partial, made_with = (
+        out.with_name(f"{out.name}.partial"),
+        fingerprint([kind.source, kind.objects, kind.attributes]),
+    )
     pieces = {
         name: partial / f"{fingerprint([made_with, name, stamp(path)])}.npz" for name, path in photos.items()
     }
@@ -87,12 +90,6 @@ def _devices(gpus: int | None) -> list[torch.device]:
     if gpus > found:
         raise InputError(f"--gpus asks for {gpus}, and this machine has {found}. Ask for fewer, or omit it.")
     return [torch.device("cuda", index) for index in range(gpus)]
-
-
-def _fingerprint(kind: FeatureKind) -> str:
-    """OWL-ViT's leaves out the name, as the pieces that earlier versions made do."""
-    source = settings_of(kind) if kind.source["name"] == owlvit.SOURCE else kind.source
-    return fingerprint([source, kind.objects, kind.attributes])
 
 
 def stamp(path: Path) -> tuple[int, int] | None:

@@ -1,6 +1,6 @@
 """A paired bootstrap of the difference between two rows (Koehn 2004), widened by their seeds' spread."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,18 @@ import numpy as np
 from captionplan.metrics.metric import weighted_mean
 
 RESAMPLES, LEVEL = 2000, 0.95
+DRAWS_AT_ONCE = 100
+
+
+def resampled(images: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Draws of the images with replacement, some at a time, as [draws, images]."""
+    for _ in range(RESAMPLES // DRAWS_AT_ONCE):
+        yield rng.integers(images, size=(DRAWS_AT_ONCE, images))
+
+
+def interval(drawn: np.ndarray) -> tuple[float, float]:
+    low, high = np.quantile(drawn, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    return float(low), float(high)
 
 
 @dataclass(frozen=True)
@@ -24,7 +36,9 @@ class Difference:
 def difference(
     ours: np.ndarray, theirs: np.ndarray, same_models: bool = False, weights: Sequence[np.ndarray] = ()
 ) -> Difference:
-    """Each is [seeds, images]. With `same_models`, their seeds are paired too.
+    """Between two rows, widened by their seeds' spread. Each is [seeds, images].
+
+    With `same_models`, their seeds are paired too.
 
     A score such as CHAIR-i is a ratio of two sums over images, and both are drawn again. Its `weights`,
     ours and then theirs, are the images' parts of the sum below the line.
@@ -44,7 +58,7 @@ def difference(
         return float(first.mean() - second.mean())
 
     rng, every = np.random.default_rng(0), np.arange(len(gaps))
-    drawn = np.array([gap(rng.integers(len(gaps), size=len(gaps))) for _ in range(RESAMPLES)])
+    drawn = np.array([gap(images) for some in resampled(len(gaps), rng) for images in some])
     # Resampling so few seeds would understate their spread, so that part is drawn from Welch's t.
     first, second = by_seed(every)
     samples = [seeds for seeds in ([first - second] if same_models else [first, second]) if len(seeds) > 1]
@@ -52,5 +66,4 @@ def difference(
     if (variance := sum(variances)) > 1e-12:
         freedom = variance**2 / sum(v**2 / (len(s) - 1) for v, s in zip(variances, samples, strict=True))
         drawn += variance**0.5 * rng.standard_t(freedom, RESAMPLES)
-    low, high = np.quantile(drawn, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-    return Difference(gap(every), float(low), float(high))
+    return Difference(gap(every), *interval(drawn))

@@ -104,7 +104,7 @@ def _order(record: Record) -> tuple[int, int, int]:
 
 def _with_scores_of(kept: Record, other: Record) -> Record:
     """Two evaluations may have scored the same captions by different metrics."""
-    if not other.metrics or other.captions != kept.captions:
+    if other.captions != kept.captions:
         return kept
     return replace(
         kept,
@@ -133,7 +133,7 @@ def _settings(record: Record) -> dict[str, Any]:
         own |= {f"{cost['stage']}.objects": cost.get("objects") for cost in model["cost"]}
         settings |= own if number == 1 else {f"member {number}": own}
     harmless = ("data.workers", ".micro_batches")
-    return {k: v for k, v in flatten(settings).items() if v is not None and not k.endswith(harmless)}
+    return {k: v for k, v in flatten(settings).items() if v not in (None, []) and not k.endswith(harmless)}
 
 
 def _name(record: Record) -> str:

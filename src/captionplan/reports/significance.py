@@ -1,14 +1,12 @@
 """A paired bootstrap over images (Koehn 2004) for systems that have one caption an image, with p-values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from captionplan.metrics.metric import Scores
-from captionplan.reports.intervals import LEVEL, RESAMPLES
-
-DRAWS_AT_ONCE = 100
+from captionplan.reports.intervals import interval, resampled
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,8 @@ class Contrast:
 def contrasts(systems: Sequence[Scores], images: int) -> list[dict[str, Contrast]]:
     """Each system's scores less the first's. Every system and score meets the same draws."""
     drawn: list[dict[str, list[np.ndarray]]] = [{name: [] for name in scores} for scores in systems]
-    for times in _draws(images):
+    for some in resampled(images, np.random.default_rng(0)):
+        times = np.stack([np.bincount(own, minlength=images) for own in some]).astype(float)
         for scores, own in zip(systems, drawn, strict=True):
             for name, score in scores.items():
                 if (values := score.of_draws(times)) is not None:
@@ -35,18 +34,7 @@ def contrasts(systems: Sequence[Scores], images: int) -> list[dict[str, Contrast
         if not drawn[0][name]:
             return Contrast(difference)
         gaps = 100 * (np.concatenate(drawn[system][name]) - np.concatenate(drawn[0][name]))
-        low, high = np.quantile(gaps, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
         beyond_zero = min(np.sum(gaps <= 0), np.sum(gaps >= 0))
-        return Contrast(
-            difference, float(low), float(high), min(1, 2 * int(beyond_zero + 1) / (len(gaps) + 1))
-        )
+        return Contrast(difference, *interval(gaps), min(1, 2 * int(beyond_zero + 1) / (len(gaps) + 1)))
 
     return [{}, *({name: contrast(i, name) for name in systems[0]} for i in range(1, len(systems)))]
-
-
-def _draws(images: int) -> Iterator[np.ndarray]:
-    """[draws, images]: how many times each image is drawn."""
-    rng = np.random.default_rng(0)
-    for _ in range(RESAMPLES // DRAWS_AT_ONCE):
-        picks = rng.integers(images, size=(DRAWS_AT_ONCE, images))
-        yield np.stack([np.bincount(own, minlength=images) for own in picks]).astype(float)

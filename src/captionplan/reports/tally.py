@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import TypeAdapter, ValidationError
-
-from captionplan.data.record import damaged
-from captionplan.data.storage import Format
+from captionplan.data.storage import Format, check_shape
 from captionplan.errors import InputError
 from captionplan.progress import say
 from captionplan.reports.judging import ANSWERS, CRITERIA, KEY, KEY_FILE, Answers, Key, Verdict, verdict
@@ -75,7 +72,4 @@ def _read(path: Path, form: Format, shape: type[T]) -> T:
             f"the {KEY_FILE} that `judge` wrote" if form is KEY else "a file that a judge saved from the page"
         )
         raise InputError(f"{path} is not a captionplan {form.name} file. Give {wanted}.")
-    try:
-        return TypeAdapter(shape).validate_python(form.read_json(path))
-    except ValidationError as error:
-        raise damaged(path, error, "Ask for it again.") from error
+    return check_shape(form.read_json(path), shape, path, strict=False)

@@ -11,6 +11,7 @@ from captionplan.errors import InputError
 from captionplan.methods.base import Method
 from captionplan.runs.callback_specs import counted_callbacks
 from captionplan.runs.run_folder import StageFolder, stage_folders
+from captionplan.runtime.migrations import without_added_keys
 from captionplan.settings import flatten
 from captionplan.stages.scored_by import objects_read
 
@@ -24,13 +25,13 @@ class StageSpec:
 
     @property
     def reference(self) -> dict[str, str]:
-        return {"stage": self.folder.name, "id": fingerprint(self.settings)}
+        return {"stage": self.folder.name, "id": fingerprint(without_added_keys(self.settings))}
 
 
 def chain(
     run: Path, method: Method, dataset: Dataset, stages: Sequence[str], parent: dict[str, str] | None
 ) -> list[StageSpec]:
-    recipe, plain = method.recipe, method.recipe.plain()
+    recipe, plain = method.recipe, method.recipe.whole()
     del plain["data"]["workers"]
     specs, defaults = [], flatten(recipe.defaults)
     for name in stages:
@@ -40,8 +41,8 @@ def chain(
             sections += method.search_sections()
         if recipe.precision != "auto":
             sections.append("precision")
-        settings = {key: plain[key] for key in sections if key in plain}
-        settings = {name: {}} | settings | {"dataset": dataset.fingerprint, "parent": parent}
+        settings = {key: plain[key] for key in sections}
+        settings = settings | {"dataset": dataset.fingerprint, "parent": parent}
         settings[name] = _counted(settings[name], counted_callbacks(recipe, name))
         settings |= stage.inputs(dataset, recipe.section(name))
         settings |= objects_read(stage.scored_by(recipe.section(name)), dataset, recipe.scoring.sources)

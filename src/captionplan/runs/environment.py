@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast, get_args
 
-from omegaconf import AnyNode, DictConfig, ListConfig, StringNode
+from omegaconf import DictConfig, OmegaConf
 
-from captionplan.settings import WEIGHTED_SUMS
+from captionplan.settings import WEIGHTED_SUMS, declared, flatten
 
 _VARIABLE = re.compile(r"\$\{\s*oc\.env:\s*['\"]?(\w+)")
 _CALL = re.compile(r"\$\{(?!\s*oc\.env:|[\w.]+\})")  # of any other resolver
@@ -22,9 +22,18 @@ _CHOICES = (
 )  # text that a checkpoint cannot do without
 
 
-def references(*configs: DictConfig) -> dict[str, str]:
+def references(*typed: tuple[type, DictConfig]) -> dict[str, str]:
     """From each free text that holds a variable's value to the text as it was written."""
-    texts = [text for config in configs for text in _texts(config)]
+    texts = []
+    for kind, config in typed:
+        as_written, as_meant = (
+            flatten(cast(dict[str, Any], OmegaConf.to_container(config, resolve=way)))
+            for way in (False, True)
+        )
+        fixed = {key for key, hint, _ in declared(kind) if not _holds_text(hint)}
+        for key in as_written.keys() & as_meant.keys():
+            is_free = key not in fixed and not set(key.split(".")) & set(_CHOICES)
+            texts += [(*both, is_free) for both in _texts(as_written[key], as_meant[key])]
     names = [name for written, _, _ in texts for name in _VARIABLE.findall(written)]
     values = [os.environ[name] for name in names if os.environ.get(name)]
     public = {meant for written, meant, is_free in texts if not is_free or "${" not in written}
@@ -48,13 +57,16 @@ def as_stored(key: str, value: Any) -> Any:
     return value if is_known and not _CALL.search(value) else _OPENING.sub(r"\1\1\\${", value)
 
 
-def _texts(config: DictConfig | ListConfig, is_free: bool = True) -> Iterator[tuple[str, str, bool]]:
-    """Each text as it was written and as it is meant, and whether it could be anything."""
-    keys: Any = config.keys() if isinstance(config, DictConfig) else range(len(config))
-    for key in keys:
-        node: Any = config._get_node(key)
-        free = is_free and key not in _CHOICES
-        if isinstance(value := config[key], DictConfig | ListConfig):
-            yield from _texts(value, free)
-        elif isinstance(value, str):
-            yield str(node._value()), value, free and isinstance(node, StringNode | AnyNode)
+def _holds_text(hint: Any) -> bool:
+    return hint in (str, Any) or any(map(_holds_text, get_args(hint)))
+
+
+def _texts(written: Any, meant: Any) -> Iterator[tuple[str, str]]:
+    """Each text inside a value, as it was written and as it is meant."""
+    if isinstance(written, dict):
+        written, meant = list(written.values()), list(meant.values())
+    if isinstance(written, list):
+        for both in zip(written, meant, strict=True):
+            yield from _texts(*both)
+    elif isinstance(meant, str):
+        yield str(written), meant

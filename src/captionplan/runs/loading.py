@@ -1,39 +1,31 @@
-"""From a recipe, or a checkpoint, to a network."""
+"""From a run or a checkpoint to its trained method."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from torch import nn
-
+from captionplan.backbones import catalogue
+from captionplan.backbones.base import Backbone
 from captionplan.data.checkpoint import Checkpoint
-from captionplan.data.image import FeatureKind
-from captionplan.data.inventory import Inventory
 from captionplan.errors import InputError
+from captionplan.methods.base import Method
 from captionplan.methods.catalogue import method_of
-from captionplan.methods.model import TrainedModel
-from captionplan.methods.settings import Recipe
-from captionplan.models.captioner import Sizes
 from captionplan.runs.recipe import stored_recipe
 from captionplan.runs.run_folder import find_checkpoint
 
 
-def build_network(
-    recipe: Recipe, kind: FeatureKind, vocabulary: int, inventory: Inventory | None
-) -> nn.Module:
-    labels = len(kind.objects + kind.attributes)
-    return method_of(recipe).build(Sizes(kind.width, kind.global_width, labels, vocabulary, inventory))
-
-
-def load_model(
+def load_method(
     run: Path, stage: str | None = None, changes: Sequence[str] = (), only_to_caption: bool = False
-) -> TrainedModel:
+) -> Method:
     """`changes` are `key=value` overrides of how it searches."""
     path = find_checkpoint(run, stage)
     checkpoint = Checkpoint.load(path)
     if stage not in (None, checkpoint.stage):
         raise InputError(f"{path} is from the {checkpoint.stage} stage, not {stage}. Give its run folder.")
     recipe = stored_recipe(checkpoint.recipe, changes, only_to_caption)
-    network = build_network(recipe, checkpoint.kind, len(checkpoint.vocabulary), checkpoint.inventory)
+    method = method_of(recipe)
+    method.path, method.checkpoint = path, checkpoint
+    # The weights go on requiring gradients, since autocast keeps its bf16 copies only of those that do.
+    network = method.build(checkpoint.kind, len(checkpoint.vocabulary), checkpoint.inventory).eval()
     try:
         network.load_state_dict(checkpoint.weights)
     except RuntimeError as error:
@@ -41,15 +33,25 @@ def load_model(
         raise InputError(
             f"{path} does not fit its network, whose code may have changed since. {fault}"
         ) from error
-    # The weights go on requiring gradients, since autocast keeps its bf16 copies only of those that do.
-    return TrainedModel(path, checkpoint, method_of(recipe), network.eval())
+    return method
 
 
-def load_lender(run: Path, borrower: TrainedModel) -> TrainedModel:
+def load_lender(run: Path, borrower: Method) -> Method:
     """A model whose classifier gives another its phrases."""
-    lender = load_model(run)
+    lender = load_method(run)
     if "phrases" not in lender.checkpoint.trained_stages:
         raise InputError(f"{lender.path} has no `phrases` stage to lend.")
     if lender.checkpoint.reads != borrower.checkpoint.reads:
         raise InputError(f"{borrower.path} and {lender.path} read different kinds of features.")
     return lender
+
+
+def backbone_of(method: Method) -> Backbone:
+    """What makes its kind of features from photos."""
+    kind = method.checkpoint.reads
+    if (backbone := catalogue.for_kind(kind)) is None:
+        raise InputError(
+            f"{method.name} was trained on features from {kind}, so it cannot read photos. "
+            "Caption a stored image of a dataset with --data, or train on features from `extract`."
+        )
+    return backbone

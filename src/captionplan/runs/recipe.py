@@ -1,6 +1,6 @@
 """Recipes: YAML files and `key=value` overrides, checked against typed schemas before any work."""
 
-import difflib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, field, make_dataclass, replace
 from functools import cache
@@ -13,14 +13,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from captionplan.errors import InputError
-from captionplan.methods.base import Method
 from captionplan.methods.catalogue import DEFAULT_MODEL, METHODS, method_class, method_of, own_name
 from captionplan.methods.settings import Recipe
 from captionplan.plugins import Trust, trusting, vouch
 from captionplan.runs.environment import as_stored, references
-from captionplan.runs.first_keys import later_keys
 from captionplan.runs.yaml_files import locate, read_yaml
-from captionplan.settings import WEIGHTED_SUMS, flatten, out_of_bounds
+from captionplan.settings import WEIGHTED_SUMS, Fault, declared, defaults_of, flatten, suggestion, validated
 
 SHIPPED = Path(str(resources.files("captionplan.recipes")))
 
@@ -109,9 +107,12 @@ def _resolve(layers: Sequence[tuple[str, Mapping[str, Any]]], with_stages: bool 
     )
     method: Any = method_class(name)
     schema, own_stages = _schema(method, with_stages), list(method.stages)
-    # The model's schema is filled in apart from the rest, since a recipe holds it as plain values.
-    general, model = _blank(schema, method), _writable(method.network.Config)
-    valid = ["model.name", *flatten(schema.defaults)]
+    # The model's section is filled in apart from the rest, since a recipe holds it as plain values.
+    general, model = (
+        OmegaConf.create(schema.defaults | {"model": {}}),
+        OmegaConf.create(schema.defaults["model"]),
+    )
+    valid, sources = ["model.name", *flatten(schema.defaults)], dict[str, str]()
     for source, settings in flat:
         for key, value in _with_sums_as_text(settings, valid).items():
             if not with_stages and key.partition(".")[0] in own_stages:
@@ -121,27 +122,43 @@ def _resolve(layers: Sequence[tuple[str, Mapping[str, Any]]], with_stages: bool 
                     continue  # a section whose lines are all commented out
                 if any(key in _section_keys(other) for other in METHODS.values()):
                     raise InputError(f"{source}: {key} is for another kind of model than {name}. Remove it.")
-                raise InputError(f"{source}: there is no recipe key {key}. {_suggestion(key, valid)}")
+                raise InputError(
+                    f"{source}: there is no recipe key {key}. {suggestion(key, [*valid, 'extends'])}"
+                )
             if key != "model.name":
                 target, inner = (model, key[len("model.") :]) if key.startswith("model.") else (general, key)
-                try:
-                    OmegaConf.update(target, inner, value, merge=False)
-                except OmegaConfBaseException as error:
-                    raise InputError(f"{source}: {key} cannot be {value!r}. {_first_line(error)}") from error
-    try:
-        recipe, config = cast(Recipe, OmegaConf.to_object(general)), cast(Any, OmegaConf.to_object(model))
-    except OmegaConfBaseException as error:
-        raise InputError(
-            f"The recipe's {error.full_key} has no usable value. {_first_line(error)}"
-        ) from error
-    if faults := [*out_of_bounds(recipe), *out_of_bounds(config, "model.")]:
-        raise InputError(f"{'; '.join(faults)}.")
+                OmegaConf.update(target, inner, value, merge=False)
+                sources[key] = source
+    recipe = _typed(schema, general, "", sources)
+    config = _typed(method.Network.Config, model, "model.", sources)
     method.check_search(recipe.decoding)
     if not recipe.stages or recipe.stages != [stage for stage in own_stages if stage in recipe.stages]:
         raise InputError(
             f"stages must be some of {', '.join(own_stages)}, in that order, not {recipe.stages}."
         )
-    return replace(recipe, model={"name": name, **asdict(config)}, references=references(general, model))
+    found = references((schema, general), (method.Network.Config, model))
+    return replace(recipe, model={"name": name, **asdict(config)}, references=found)
+
+
+def _typed(kind: type, config: DictConfig, prefix: str, sources: Mapping[str, str]) -> Any:
+    """`sources` says where each key was last set."""
+    bounds: dict[str, Mapping[str, float]] = {key: setting.metadata for key, _, setting in declared(kind)}
+
+    def message(fault: Fault) -> str:
+        key, own = prefix + fault.key, bounds.get(fault.key, {})
+        source = f"{sources[key]}: " if key in sources else ""
+        if "ge" in own and re.search("greater|less|finite", fault.reason):
+            allowed = f"from {own['ge']} to {own['le']}" if "le" in own else f"at least {own['ge']}"
+            return f"{source}{key} must be {allowed}, not {fault.value}."
+        hint = " Write a list in brackets, as in [a,b]." if "list" in fault.reason else ""
+        return f"{source}{prefix}{fault}{hint}"
+
+    try:
+        values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        reason = str(error).splitlines()[0].rstrip(".")
+        raise InputError(f"The recipe's {prefix}{error.full_key} has no usable value. {reason}.") from error
+    return validated(kind, values, message)
 
 
 def _with_sums_as_text(settings: Mapping[str, Any], valid: Sequence[str]) -> dict[str, Any]:
@@ -160,49 +177,15 @@ def _schema(method: Any, with_stages: bool = True) -> type[Recipe]:
     sections = {name: stage.Settings for name, stage in stages.items()} | method.searches
     added = [(name, kind, field(default_factory=kind)) for name, kind in sections.items()]
     schema: Any = make_dataclass("MethodRecipe", added, bases=(Recipe,), frozen=True)
-    schema.__module__ = __name__
-    config = method.network.Config
-    schema.defaults = _plain(_blank(schema, method)) | {"model": _plain(_writable(config))}
-    schema.later_keys = frozenset([*later_keys(schema), *later_keys(config, "model.")])
-    return schema
-
-
-def _blank(schema: type[Recipe], method: type[Method]) -> DictConfig:
-    config = _writable(schema)
+    general = OmegaConf.create(defaults_of(schema))
+    del general["references"]
     for key, value in {"stages": list(method.stages), **method.defaults}.items():
-        if key.partition(".")[0] in config or key.partition(".")[0] not in method.stages:
-            OmegaConf.update(config, key, value, merge=False)
-    return config
+        if with_stages or key.partition(".")[0] not in method.stages:
+            OmegaConf.update(general, key, value, merge=False)
+    general["model"] = defaults_of(method.Network.Config)
+    schema.defaults = OmegaConf.to_container(general)
+    return schema
 
 
 def _section_keys(method: Any) -> list[str]:
     return [key for key in flatten(_schema(method).defaults) if not key.startswith("model.")]
-
-
-def _writable(schema: type) -> DictConfig:
-    """A frozen dataclass makes a read-only config, at every level."""
-    config = OmegaConf.structured(schema)
-    sections = [config]
-    for section in sections:
-        OmegaConf.set_readonly(section, False)
-        sections += [value for _, value in section.items_ex(resolve=False) if isinstance(value, DictConfig)]
-    return config
-
-
-def _plain(config: DictConfig) -> dict[str, Any]:
-    return cast(dict[str, Any], OmegaConf.to_container(config))
-
-
-def _first_line(error: Exception) -> str:
-    line = str(error).splitlines()[0].rstrip(".")
-    return "Write a list in brackets, as in [a,b]." if "ListConfig" in line else f"{line}."
-
-
-def _suggestion(key: str, valid: Sequence[str]) -> str:
-    if inside := [known for known in valid if known.startswith(f"{key}.")]:
-        return f"It is a section, with keys such as {inside[0]}."
-    if whole := [known for known in valid if key.startswith(f"{known}.")]:
-        return f"Set {whole[0]} as a whole."
-    nearest = [known for known in valid if known.endswith(f".{key}")]
-    nearest = nearest or difflib.get_close_matches(key.lower(), [*valid, "extends"], n=1, cutoff=0)
-    return f"Did you mean {' or '.join(nearest)}?"

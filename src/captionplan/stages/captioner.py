@@ -1,7 +1,7 @@
 """Stage 2: cross-entropy on the references, for any captioner (HS-PLAN Eq 18)."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +40,7 @@ def caption_loss(
 
 
 class CaptionerStage(Stage[CaptionerSettings]):
+    model: Captioner
     Settings = CaptionerSettings
     seed_offset = 1
     skips_weights = False
@@ -62,7 +63,7 @@ class CaptionerStage(Stage[CaptionerSettings]):
         return {} if settings.best_by == "loss" else {"val": settings.best_by}
 
     def loss(self, batch: Batch) -> Tensor:
-        model = cast(Captioner, self.model)
+        model = self.model
         smoothing = self.settings.label_smoothing if self.training else 0.0
         memory = model.encode(batch.regions, batch.plans)
         return caption_loss(model, memory, batch, smoothing, self._inputs(memory, batch))
@@ -76,14 +77,14 @@ class CaptionerStage(Stage[CaptionerSettings]):
         share, words = batch.share, batch.captions.words
         draws = torch.rand(share.captions, self.task.max_words, 2, generator=self.generator)
         draws = draws[share.first_caption :][: len(words)].to(self.device, non_blocking=True)
-        stepper = cast(Captioner, self.model).stepper(memory, words.shape[1])
+        stepper = self.model.stepper(memory, words.shape[1])
         inputs = with_own_words(stepper, batch.captions, draws[..., 0] < rate, draws[..., 1])
         torch.clear_autocast_cache()  # the decoder's weights were cast without their gradients
         return inputs
 
     def validate(self, batch: Batch) -> None:
         self.log_mean("caption_loss", self.loss(batch), batch.share.captions)
-        self.validation.update(cast(Captioner, self.model), batch)
+        self.validation.update(self.model, batch)
 
     def scores(self) -> dict[str, float]:
         return self.validation.finish()

@@ -5,13 +5,12 @@ Shapes: B images, C samples an image, T words.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import torch
-from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 
-from captionplan.data.batch import Batch, Captions, Packed
+from captionplan.data.batch import Batch, Captions
 from captionplan.data.vocabulary import PAD
 from captionplan.decoding.sampling import sample
 from captionplan.decoding.stepper import word_log_probs
@@ -58,10 +57,7 @@ def sample_log_probs(
     They are packed where they are, and then moved to the model's `device`.
     """
     image = torch.arange(len(samples), device=samples.device).repeat_interleave(samples.shape[1])
-    plain = Captions(samples.flatten(0, 1), image)
-    parts = (Packed.of(plain, len(samples)), plain)
-    packed, plain = move_data_to_device(parts, device or samples.device)
-    captions = packed.attached_to(plain)
+    captions = Captions(samples.flatten(0, 1), image).packed(len(samples)).to(device or samples.device)
     caption, position, *_ = captions.packing(len(samples))
     logits = model.word_logits(memory, captions)
     logits = logits if temperature == 1 else logits / temperature
@@ -70,6 +66,7 @@ def sample_log_probs(
 
 
 class SCSTStage(Stage[SCSTSettings]):
+    model: Captioner
     Settings = SCSTSettings
     seed_offset = 3
     skips_weights = False
@@ -88,14 +85,14 @@ class SCSTStage(Stage[SCSTSettings]):
     def on_train_epoch_start(self) -> None:
         # Samples come from a cached pass and their gradient from a second one. Only without dropout are
         # the two the same distribution.
-        self.train().model.eval()
+        self.train().get_submodule("model").eval()
 
     def memory(self, batch: Batch) -> Any:
         """What an image's samples are written from."""
-        return cast(Captioner, self.model).encode(batch.regions)
+        return self.model.encode(batch.regions)
 
     def loss(self, batch: Batch) -> Tensor:
-        model, max_words, settings = cast(Captioner, self.model), self.task.max_words, self.settings
+        model, max_words, settings = self.model, self.task.max_words, self.settings
         memory, share, count = self.memory(batch), batch.share, settings.samples
         # Drawn for the whole batch, so that an image gets the same samples on whichever rank it is.
         draws = torch.rand(share.images, count, max_words, generator=self.generator)[share.first_image :]
@@ -118,7 +115,7 @@ class SCSTStage(Stage[SCSTSettings]):
         return share.mean(((baseline - rewards) * log_probs).sum(), share.images * count)
 
     def validate(self, batch: Batch) -> None:
-        self.validation.update(cast(Captioner, self.model), batch)
+        self.validation.update(self.model, batch)
 
     def scores(self) -> dict[str, float]:
         return self.validation.finish()

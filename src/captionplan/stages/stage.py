@@ -65,6 +65,7 @@ class Stage(LightningModule, Generic[S]):
     reads_trees: ClassVar[bool] = False
     writes: ClassVar[bool] = True  # whether a model can write captions once it has had this stage
 
+    model: Any  # the network. A subclass says which kind
     monitor: str
     trains: ClassVar[tuple[str, ...]] = ()  # parts of a model; by default, all that no stage is named after
     must_beat_its_start: ClassVar[bool] = False
@@ -121,7 +122,7 @@ class Stage(LightningModule, Generic[S]):
 
     def training_step(self, batch: Batch) -> Tensor:
         with computing_in(self.task.precision, self.device):
-            loss = self.loss(batch.with_packing() if isinstance(batch, Batch) else batch)
+            loss = self.loss(batch)
         self.log_mean("loss", loss, batch.share.images)
         return loss
 

@@ -16,6 +16,7 @@ from captionplan.methods.catalogue import method_of
 from captionplan.methods.settings import Recipe
 from captionplan.progress import say
 from captionplan.runs.recipe import load_recipe, stored_recipe
+from captionplan.runtime.migrations import without_added_keys
 from captionplan.settings import WEIGHTED_SUMS, flatten
 from captionplan.study.spec import Evaluation, Row, Study, Which
 
@@ -76,8 +77,10 @@ class Job:
 
     @property
     def search_key(self) -> dict[str, str]:
-        """The search by key, without the later keys that are at their defaults."""
-        counted = flatten(stored_recipe(self.models[0].recipe.whole(), self.search).plain())
+        """The search by key, in a form that lasts as keys are added."""
+        counted = flatten(
+            without_added_keys(stored_recipe(self.models[0].recipe.whole(), self.search).whole())
+        )
         return dict(change.split("=", 1) for change in self.search if _key(change) in counted)
 
     @property
@@ -150,7 +153,7 @@ class Expansion:
         search = _assignments({key: whole[key] for key in (*method.search_sections(), "precision")})
         search += self._filled(_assignments(study.evaluate.set) + _assignments(row.evaluate.set), point)
         stored_recipe(whole, search)
-        method.check_options(["lender"] if lender else [], "Its model")
+        method.check_options(["phrases_from"] if lender else [], "Its model")
         if lender and evaluation.oracle:
             raise InputError("An oracle leaves no place for phrases_from. Give one of them.")
         method.checked(evaluation.request, "Its model", row.ensemble)

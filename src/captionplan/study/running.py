@@ -1,7 +1,6 @@
 """Running a study's jobs in turn, each to its record."""
 
 import hashlib
-import re
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from captionplan.data.dataset import Dataset, check_split
 from captionplan.data.inventory import Inventory
 from captionplan.data.record import Record, TablePosition
 from captionplan.data.storage import fingerprint
-from captionplan.errors import InputError
+from captionplan.errors import InputError, flags_as
 from captionplan.evaluation.evaluate import evaluate
 from captionplan.evaluation.outside import results_record, whole_split
 from captionplan.evaluation.results_files import References
@@ -21,13 +20,12 @@ from captionplan.metrics.catalogue import choose_metrics
 from captionplan.metrics.sources import NO_SOURCES, Sources
 from captionplan.progress import say
 from captionplan.runs.chain import StageSpec
-from captionplan.runs.loading import build_network
 from captionplan.runtime import provenance
 from captionplan.runtime.devices import Devices
 from captionplan.runtime.outputs import check_writable
 from captionplan.study.jobs import Job, Training
 from captionplan.study.records import RecordStore
-from captionplan.study.scoring import Wanted, metrics_of, wanted_by_dataset
+from captionplan.study.scoring import Wanted, wanted_by_dataset
 from captionplan.study.spec import Which
 from captionplan.study.training import Run
 from captionplan.training.preflight import check_metrics, choose_stages
@@ -86,18 +84,16 @@ class Runner:
         if not self._has_data(job):
             raise InputError("It needs a second dataset. Give that with --other-data.")
         if job.results:
-            try:
+            with flags_as({"--image-field": "`image_field`", "--caption-field": "`caption_field`"}):
                 whole_split(
                     job.results, References.read(self.datasets[job.data].folder), self.split, job.fields
                 )
-            except InputError as error:  # a row has keys where a command has flags
-                raise InputError(re.sub(r"--(image|caption)-field", r"`\1_field`", str(error))) from error
             return
         if job.ensemble and len(job.models) == 1:
             raise InputError("An ensemble needs two seeds or more.")
         training = job.models[0]
         dataset, stand_in = self.datasets[training.data], Inventory([()], [()], 0)
-        network = build_network(training.recipe, dataset.features.kind, len(dataset.vocabulary), stand_in)
+        network = training.method.build(dataset.features.kind, len(dataset.vocabulary), stand_in)
         stages = choose_stages(training.method, network, training.stages[-1])
         check_metrics(training.method, stages, dataset)
 
@@ -149,7 +145,7 @@ class Runner:
     def _evaluate(self, job: Job, earlier: Record | None) -> Record:
         say(f"\nRow {job.placing.number}: {job.row}, {job.label}")
         dataset = self.datasets[job.data]
-        metrics = ",".join([*self.wanted[job.data].metrics, *(metrics_of(earlier) if earlier else [])])
+        metrics = ",".join([*self.wanted[job.data].metrics, *(earlier.metrics if earlier else [])])
         if job.results:
             truth = References.read(dataset.folder)
             captions, name = whole_split(job.results, truth, self.split, job.fields), job.results.stem

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from captionplan.data.dataset import Dataset
 from captionplan.data.record import Record
 from captionplan.errors import InputError
-from captionplan.metrics.catalogue import choose_metrics, make_metric
+from captionplan.metrics.catalogue import make_metric
 from captionplan.metrics.sources import Sources, images_of, objects_fingerprint
 from captionplan.study.spec import Which
 
@@ -21,12 +21,7 @@ class Wanted:
 
     def is_in(self, record: Record) -> bool:
         same_objects = self.objects in (None, record.dataset.get("objects"))
-        return same_objects and set(self.metrics) <= set(metrics_of(record))
-
-
-def metrics_of(record: Record) -> list[str]:
-    """The first release's records have only their scores' names."""
-    return record.metrics or (choose_metrics(",".join(record.scores)) if record.scores else [])
+        return same_objects and set(self.metrics) <= set(record.metrics)
 
 
 def wanted_by_dataset(

@@ -1,20 +1,19 @@
 """What a study file may say. See docs/studies.md."""
 
-import difflib
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 from string import Template
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from captionplan.data.record import Quoted
 from captionplan.data.storage import slug
 from captionplan.errors import InputError
 from captionplan.methods.request import Request
 from captionplan.runs.yaml_files import locate, read_yaml
-from captionplan.settings import MOST_CAPTIONS
+from captionplan.settings import MOST_CAPTIONS, Fault, suggestion, validated
 
 SHIPPED = Path(str(resources.files("captionplan.studies")))
 MAX_ROWS, MAX_POINTS, MAX_SEEDS = 500, 50, 100
@@ -46,9 +45,8 @@ class _Section(BaseModel):
             raise ValueError("should be `key: value` lines")
         for key in content:
             if key not in cls.model_fields:
-                nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1, cutoff=0)[0]
                 hint = " Recipe keys go under `set`." * ("." in str(key) or key == "overrides")
-                raise ValueError(f"there is no key {key}. Did you mean {nearest}?{hint}")
+                raise ValueError(f"there is no key {key}. {suggestion(str(key), cls.model_fields)}{hint}")
         return {key: value for key, value in content.items() if value is not None}
 
 
@@ -109,16 +107,14 @@ class Study(_Section):
 def read_study(name: str, **options: object) -> tuple[Path, Study]:
     """`name` is a YAML file, or a study that ships. `options` that are given replace its keys."""
     path = locate("study", name, Path(), SHIPPED)
-    try:
-        study = Study.model_validate(
-            read_yaml(path, "study") | {k: v for k, v in options.items() if v is not None}
-        )
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = " > ".join(str(step + 1) if isinstance(step, int) else step for step in fault["loc"])
-        reason = fault["msg"].removeprefix("Value error, ")
-        reason += "".join(f". Write it as {form}" for key, form in _FORMS.items() if key in fault["loc"])
-        raise InputError(f"{path}: {place}{': ' * bool(place)}{reason}") from error
+
+    def message(fault: Fault) -> str:
+        place = " > ".join(str(step + 1) if isinstance(step, int) else step for step in fault.place)
+        form = "".join(f". Write it as {form}" for key, form in _FORMS.items() if key in fault.place)
+        return f"{path}: {place}{': ' * bool(place)}{fault.reason}{form}"
+
+    given = {key: value for key, value in options.items() if value is not None}
+    study: Study = validated(Study, read_yaml(path, "study") | given, message)
     if fault_found := next(_faults(study), None):
         raise InputError(f"{path}: {fault_found}")
     return path, study

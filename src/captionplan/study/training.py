@@ -69,7 +69,7 @@ class Run:
     def _train_in_a_child(self, devices: Devices) -> None:
         """DDP runs the command line again in each rank, and that must not be the whole study's."""
         with written_whole(recipe := self.folder / "recipe.yaml") as temporary:
-            values = self.training.recipe.shared(self.training.recipe.plain())
+            values = self.training.recipe.shared(self.training.recipe.whole())
             temporary.write_text(yaml.safe_dump(values), encoding="utf-8")
         command = [sys.executable, "-m", "captionplan", "train", str(recipe.resolve())]
         command += [

@@ -9,6 +9,7 @@ import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +17,24 @@ import numpy as np
 import torch
 
 from captionplan.data import exported
+from captionplan.data.batching import EVALUATION_BATCH, in_batches
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.dataset import Dataset
 from captionplan.data.storage import written_whole
 from captionplan.errors import InputError
-from captionplan.inference.predictor import Predictor
 from captionplan.ingest.captions.columns import NO_FIELDS, Fields
-from captionplan.methods.model import TrainedModel
+from captionplan.methods.base import Method
+from captionplan.methods.request import USUAL
 from captionplan.methods.settings import Recipe
 from captionplan.metrics.metric import ScoredImage
 from captionplan.metrics.overlap import Cider
 from captionplan.preparation.own_photos import FEATURES, OwnPhotos, read_own_photos
 from captionplan.progress import say
 from captionplan.reports.significance import contrasts
+from captionplan.runs.loading import backbone_of, load_method
 from captionplan.runs.recipe import changed_recipe
 from captionplan.runs.run_folder import StageFolder, stage_folders
+from captionplan.runtime.hardware import default_device
 from captionplan.runtime.outputs import check_free
 from captionplan.training.train import train
 
@@ -75,12 +79,18 @@ def finetune(
     fields: Fields = NO_FIELDS,
 ) -> Finetuned:
     """With no `captions`, they are the `.txt` files beside the photos. Run it again to resume."""
-    predictor = Predictor(start)
-    model = predictor.model
+    model = load_method(start, only_to_caption=True)
+    model.check_writes()
     _check(model, out, overwrite)
     suited_recipe(model, 1, 1, overrides)  # a fault in them is found before the photos are read
     own = read_own_photos(
-        photos, captions, out / DATA, model.checkpoint.reads, lambda: predictor.backbone, skip_bad, fields
+        photos,
+        captions,
+        out / DATA,
+        model.checkpoint.reads,
+        cache(lambda: backbone_of(model)),
+        skip_bad,
+        fields,
     )
     seen = _seen_rows(model.checkpoint, own)
     drawn = _for_a_trial(own, seen)
@@ -92,7 +102,7 @@ def finetune(
     result = Finetuned(str(out), len(dataset.split("train")))
 
     if unseen := [image for image in dataset.split("val") if dataset.images[image].row not in seen]:
-        result = _judged(result, predictor, Predictor(out / TRAINING, recipe.stages[-1]), dataset, unseen)
+        result = _judged(result, model, load_method(out / TRAINING, recipe.stages[-1]), dataset, unseen)
     if result.kept_starting_weights:
         _copy(model, out / MODEL)
         return result
@@ -110,7 +120,7 @@ def finetune(
     return result
 
 
-def suited_recipe(model: TrainedModel, photos: int, words: int, overrides: Sequence[str] = ()) -> Recipe:
+def suited_recipe(model: Method, photos: int, words: int, overrides: Sequence[str] = ()) -> Recipe:
     """The model's own, with a schedule for that many training photos, and room for captions of `words`."""
     total = min(max(PHOTOS_SEEN // photos, FEWEST_PASSES), MOST_PASSES)
     epochs = min(total, MOST_EPOCHS)
@@ -125,7 +135,7 @@ def suited_recipe(model: TrainedModel, photos: int, words: int, overrides: Seque
         "fraction": 1,
         "callbacks": [],
     }
-    rates = model.method.finetuning_rates()
+    rates = model.finetuning_rates()
     changes: dict[str, Any] = {
         "stages": list(rates),
         "callbacks": [],
@@ -136,8 +146,8 @@ def suited_recipe(model: TrainedModel, photos: int, words: int, overrides: Seque
     return changed_recipe(model.checkpoint.recipe, changes, overrides)
 
 
-def _check(model: TrainedModel, out: Path, overwrite: bool) -> None:
-    if model.method.reads_trees:
+def _check(model: Method, out: Path, overwrite: bool) -> None:
+    if model.reads_trees:
         raise InputError(
             f"{model.name} learns from parse trees, which `finetune` does not make. "
             "Use `extract`, `prepare --parser` and `train --init`."
@@ -178,7 +188,7 @@ def _longest(dataset: Dataset) -> int:
     return int(np.diff(dataset.tokens.offsets).max())
 
 
-def _tune(model: TrainedModel, recipe: Recipe, dataset: Dataset, run: Path) -> Checkpoint:
+def _tune(model: Method, recipe: Recipe, dataset: Dataset, run: Path) -> Checkpoint:
     return train(recipe, dataset.folder, run, init=model.path, overwrite=True, first=recipe.stages[0])
 
 
@@ -186,7 +196,7 @@ def _best_epoch(run: Path, stage: str) -> int:
     return max(int(Checkpoint.load(StageFolder(run, stage).checkpoint).validation["epoch"]), 1)
 
 
-def _copy(model: TrainedModel, path: Path) -> None:
+def _copy(model: Method, path: Path) -> None:
     if model.path.name == exported.WEIGHTS:
         model.checkpoint.save(path)
     else:
@@ -194,15 +204,18 @@ def _copy(model: TrainedModel, path: Path) -> None:
             shutil.copyfile(model.path, temporary)
 
 
+def _captions(model: Method, dataset: Dataset, images: list[int]) -> list[str]:
+    with model.on(default_device()).computing():
+        batches = (model.pictures(dataset, batch) for batch in in_batches(images, EVALUATION_BATCH))
+        return [own[0].caption for batch in batches for own in model.caption(batch, USUAL)]
+
+
 def _judged(
-    result: Finetuned, start: Predictor, tuned: Predictor, dataset: Dataset, images: list[int]
+    result: Finetuned, start: Method, tuned: Method, dataset: Dataset, images: list[int]
 ) -> Finetuned:
     """The starting weights are kept only if a paired bootstrap over enough photos finds them better."""
     scored = [ScoredImage(dataset.images[image].id, dataset.images[image].references) for image in images]
-    old, new = (
-        [predicted.results[0].caption for predicted in predictor(predictor.stored(dataset, images))]
-        for predictor in (start, tuned)
-    )
+    old, new = (_captions(model, dataset, images) for model in (start, tuned))
     scores = [Cider()(captions, scored) for captions in (old, new)]
     before, after = (100 * own[Cider.name].value for own in scores)
     held_out = list(map(Comparison, [image.id for image in scored], old, new))

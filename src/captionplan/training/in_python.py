@@ -31,7 +31,7 @@ def _as_text(value: object) -> str:
 
 
 @contextmanager
-def as_a_guest() -> Iterator[None]:
+def leaving_no_trace() -> Iterator[None]:
     """Put back Lightning's log levels and torch's generators, and raise what a Python caller expects."""
     known = list(logging.root.manager.loggerDict)
     levels = {name: logging.getLogger(name).level for name in known if name.startswith("lightning")}

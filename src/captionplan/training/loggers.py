@@ -17,7 +17,7 @@ from captionplan.methods.captions import Picture
 from captionplan.methods.request import USUAL
 from captionplan.methods.settings import Recipe
 from captionplan.progress import say
-from captionplan.runs.loading import load_model
+from captionplan.runs.loading import load_method
 from captionplan.runs.run_folder import StageFolder
 from captionplan.runtime.wandb_runs import MODES, wandb_run, without_wandb_if_need_be
 
@@ -72,10 +72,10 @@ def log_samples(logs: Sequence[Logger], checkpoint: Path, dataset: Dataset, devi
     """What the kept weights write for the first validation images, if they can write."""
     for log in logs:
         images = dataset.split("val")[:SAMPLES]
-        if images and isinstance(log, WandbLogger) and (model := load_model(checkpoint).on(device)).writes:
+        if images and isinstance(log, WandbLogger) and (model := load_method(checkpoint).on(device)).writes:
             pictures = [Picture(dataset.images[i].id, dataset.stored(i)) for i in images]
             with model.computing():
-                found = model.method.caption([model], pictures, USUAL)
+                found = model.caption(pictures, USUAL)
             rows = [
                 [str(dataset.images[i].id), best.outline(), best.caption, dataset.images[i].references[0]]
                 for i, (best, *_) in zip(images, found, strict=True)

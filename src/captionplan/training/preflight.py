@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
+from captionplan.backbones.catalogue import BUILT_IN
 from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.dataset import Dataset
 from captionplan.errors import InputError
@@ -49,6 +50,16 @@ def check_metrics(method: Method, stages: Sequence[str], dataset: Dataset) -> No
     for name in stages:
         sums = method.stages[name].scored_by(method.recipe.section(name))
         try_out(sums, dataset, method.recipe.scoring.sources)
+
+
+def check_backbone(recipe: Recipe, dataset: Dataset) -> None:
+    """Imported and synthetic features are not a choice that `extract` made for the user."""
+    found = dataset.features.kind.source["name"]
+    if recipe.backbone not in ("", found) and found in BUILT_IN:
+        raise InputError(
+            f"The recipe is for features from {recipe.backbone}, and {dataset.folder} has {found}'s. "
+            f"Run `extract --backbone {recipe.backbone}`, or add backbone={found} to train on these."
+        )
 
 
 def check_start(start: Checkpoint, recipe: Recipe) -> None:

@@ -4,13 +4,13 @@ import inspect
 import io
 import pickle
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, get_type_hints
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch import callbacks as lightnings
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
-from pydantic import TypeAdapter, ValidationError
 
 from captionplan.data.datamodule import CaptionDataModule
 from captionplan.errors import InputError
@@ -18,6 +18,7 @@ from captionplan.plugins import resolve
 from captionplan.runs.callback_specs import BUILT_IN, CallbackSpec
 from captionplan.runs.run_folder import StageFolder
 from captionplan.runtime.ranks import SharedError
+from captionplan.settings import Fault, validated
 from captionplan.stages.stage import Stage
 
 # Lightning's callbacks that take over a job which is done here, with the reason.
@@ -130,11 +131,12 @@ def _typed(where: str, kind: type[Callback], arguments: dict[str, Any]) -> dict[
     for name, value in arguments.items():
         if name not in known:
             raise InputError(f"{where} has no argument {name!r}. It has {', '.join(known)}.")
-        try:
-            typed[name] = TypeAdapter(hints.get(name, Any)).validate_python(value)
-        except ValidationError as error:
-            raise InputError(f"{where}'s {name} cannot be {value!r}. {error.errors()[0]['msg']}.") from error
+        typed[name] = validated(hints.get(name, Any), value, partial(_refusal, f"{where}'s {name}"))
     return typed
+
+
+def _refusal(argument: str, fault: Fault) -> str:
+    return f"{argument} cannot be {fault.value!r}. {fault.reason}."
 
 
 def _defaults(

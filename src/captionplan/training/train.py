@@ -26,7 +26,6 @@ from captionplan.methods.settings import Recipe
 from captionplan.progress import say
 from captionplan.runs.callback_specs import BUILT_IN, callback_specs
 from captionplan.runs.chain import StageSpec, chain, make_way
-from captionplan.runs.loading import build_network
 from captionplan.runs.recipe import stored_recipe
 from captionplan.runs.run_folder import StageFolder, find_checkpoint, lock, run_of
 from captionplan.runtime import provenance
@@ -43,7 +42,7 @@ from captionplan.training.fit import fit
 from captionplan.training.growing import grown, news, view_for_training
 from captionplan.training.keep_best import KeepBest
 from captionplan.training.loggers import log_samples, loggers
-from captionplan.training.preflight import check_metrics, check_start, choose_stages
+from captionplan.training.preflight import check_backbone, check_metrics, check_start, choose_stages
 from captionplan.training.recipe_callbacks import check_monitors, make_callbacks, monitors_of, names_logged
 from captionplan.training.save_progress import SaveProgress
 
@@ -60,6 +59,7 @@ def train(
 ) -> Checkpoint:
     """`first` and `through` are the first and the last stage to train. Returns the last one's checkpoint."""
     devices, dataset, method = devices or Devices.choose(), Dataset.load(data), method_of(recipe)
+    check_backbone(recipe, dataset)
     start, origin = _starting_point(find_checkpoint(init), run) if init else (None, None)
     if start is not None:
         check_start(start, recipe)
@@ -67,7 +67,7 @@ def train(
     dataset = method.view(dataset, start)
     inventory = method.inventory(dataset, start)
     torch.manual_seed(recipe.seed)
-    network = build_network(recipe, dataset.features.kind, len(dataset.vocabulary), inventory)
+    network = method.build(dataset.features.kind, len(dataset.vocabulary), inventory)
     if start is not None and (added := news(start, dataset)):
         start, first = grown(start, dataset, network), first or method.stages_through(through)[0]
         say(f"The model keeps what it has, and gains {added}. Training begins with {first}.")

@@ -6,10 +6,9 @@ from captionplan.ingest.synthetic import KIND
 from captionplan.methods.compcap.completeness_stage import spoiled
 from captionplan.methods.compcap.connector_stage import pool_negatives
 from captionplan.methods.compcap.spans import all_spans, cut, joined
-from captionplan.runs.loading import build_network
 from captionplan.stages.phrases import PhrasesStage
 from captionplan.stages.stage import StageSettings
-from tests.samples import quick_compcap
+from tests.samples import build_network, quick_compcap
 
 
 def batch_of(dataset, max_words=20):

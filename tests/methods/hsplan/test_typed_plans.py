@@ -14,7 +14,7 @@ from captionplan.data.features import only_regions
 from captionplan.data.vocabulary import Relation
 from captionplan.errors import InputError
 from captionplan.evaluation.evaluate import evaluate
-from captionplan.inference.predictor import Predictor
+from captionplan.inference.predictor import Model
 from captionplan.ingest.synthetic import KIND
 from captionplan.methods.hsplan.typed_plans import find_regions, reference_plan
 from captionplan.methods.request import Request
@@ -156,8 +156,8 @@ def test_both_orders_from_the_command_line(cli, finished_run, dataset):
 
 
 def test_a_things_noun_waits_for_the_words_before_it(finished_run, dataset):
-    predictor = Predictor(finished_run)
-    predictor.model.network.writer.output.bias.data[dataset.vocabulary.words.index("dog")] = 30
+    predictor = Model(finished_run)
+    predictor.method.network.writer.output.bias.data[dataset.vocabulary.words.index("dog")] = 30
     (described,) = predictor(predictor.stored(dataset, [38]), Request.typed(plan="small dog #0"))
     words = described.results[0].caption.split()
     assert words[words.index("dog") - 1] == "small"
@@ -181,7 +181,7 @@ def test_a_word_that_the_model_never_learned_is_written_and_a_users_synonyms_hol
     replace(dataset, folder=tmp_path / "data", synonyms=[Relation(label, True, ["oddity"])]).save()
     train(quick_recipe(), tmp_path / "data", tmp_path / "run", "captioner")
     assert Checkpoint.load(tmp_path / "run/captioner/model.ckpt").synonyms == [(label, True, ["oddity"])]
-    predictor = Predictor(tmp_path / "run")
+    predictor = Model(tmp_path / "run")
     (described,) = predictor(predictor.stored(dataset, [38]), Request.typed(plan="oddity", count=5))
     for result in described.results:
         assert result.caption.split().count("oddity") == 1
@@ -191,9 +191,9 @@ def test_a_word_that_the_model_never_learned_is_written_and_a_users_synonyms_hol
 
 def test_several_captions_have_different_plans_and_are_no_near_copies(dataset, tmp_path):
     train(quick_recipe("captioner.epochs=25"), dataset.folder, tmp_path, "captioner")
-    predictor = Predictor(tmp_path)
+    predictor = Model(tmp_path)
     pictures = predictor.stored(dataset, range(12))
-    one, three = predictor(pictures), predictor(pictures, Request(count=3))
+    one, three = list(predictor.predict(pictures)), predictor(pictures, Request(count=3))
     assert [own.results[0] for own in three] == [own.results[0] for own in one]
     assert max(len(own.results) for own in three) == 3
     for a, b in (pair for own in three for pair in combinations(own.results, 2)):

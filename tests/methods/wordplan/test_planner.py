@@ -13,18 +13,18 @@ from captionplan.methods.wordplan.planner import best_plans
 from captionplan.methods.wordplan.words import follows, unpadded
 from captionplan.metrics.cider import similarities
 from captionplan.metrics.corpus import Corpus
-from captionplan.runs.loading import load_model
+from captionplan.runs.loading import load_method
 
 
 @pytest.fixture(scope="module")
 def network(learnt):
-    return load_model(learnt / "run").network
+    return load_method(learnt / "run").network
 
 
 @pytest.fixture(scope="module")
 def batch(learnt):
     """Of training images."""
-    dataset = Dataset.load(learnt / "data").with_vocabulary(load_model(learnt / "run").checkpoint.vocabulary)
+    dataset = Dataset.load(learnt / "data").with_vocabulary(load_method(learnt / "run").checkpoint.vocabulary)
     return Batches(dataset, None, 20)[list(range(30))]
 
 

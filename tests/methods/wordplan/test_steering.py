@@ -10,7 +10,7 @@ import captionplan
 from captionplan.methods.wordplan.rewriting import rewrite_library
 from captionplan.methods.wordplan.variety import most_different
 from captionplan.methods.wordplan.words import function_words, unpadded
-from captionplan.runs.loading import load_model
+from captionplan.runs.loading import load_method
 
 
 @pytest.fixture
@@ -70,14 +70,14 @@ def test_function_words_follow_the_language():
 
 
 def test_an_ending_that_no_caption_has_is_seen_as_broken(painter):
-    model = load_model(painter / "run")
+    model = load_method(painter / "run")
     ids = model.checkpoint.vocabulary.words.index
     captions = torch.tensor([[*map(ids, text.split()), 2, 0] for text in ("on the grass", "dog on the")])
     assert model.network.planner.library.breaks_off(captions).tolist() == [False, True]
 
 
 def test_a_rewritten_library_has_none_of_the_captions(learnt):
-    network = load_model(learnt / "run").network
+    network = load_method(learnt / "run").network
     library = network.planner.library
 
     def held():

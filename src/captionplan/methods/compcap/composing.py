@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -12,6 +12,7 @@ from captionplan.data.batch import Regions
 from captionplan.data.image import ImageFeatures
 from captionplan.data.parses import Parse
 from captionplan.data.tokenizer import as_text
+from captionplan.methods.base import Method
 from captionplan.methods.captions import Caption, Picture, StartingPhrase
 from captionplan.methods.compcap.composer import Candidate, Composer
 from captionplan.methods.compcap.network import CompCap
@@ -21,7 +22,6 @@ from captionplan.methods.compcap.scorer import PhraseScorer
 from captionplan.methods.compcap.settings import ComposerSettings
 from captionplan.methods.compcap.suppression import suppress
 from captionplan.methods.compcap.weights import known_phrases, phrase_factors
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.request import Request
 
 References = list[tuple[Text, Parse]]
@@ -30,12 +30,12 @@ References = list[tuple[Text, Parse]]
 class Composing:
     """Each method gives up to `request.count` different captions for each image, best first."""
 
-    def __init__(self, model: TrainedModel, request: Request) -> None:
+    def __init__(self, model: Method[CompCap], request: Request) -> None:
         assert model.checkpoint.inventory is not None
         self.model, self.request, self.count = model, request, request.count
         self.settings: ComposerSettings = model.recipe.section("composer")
-        self.network, self.inventory = cast(CompCap, model.network), model.checkpoint.inventory
-        self.picker = request.lender or model
+        self.network, self.inventory = model.network, model.checkpoint.inventory
+        self.picker = model.lender or model
         self.phrases = known_phrases(self.picker)
         self.factors = phrase_factors(
             self.phrases, [*request.weights, *((ban, 0) for ban in request.bans)]
@@ -84,10 +84,10 @@ class Composing:
     def _scorer(self, regions: Regions) -> PhraseScorer:
         model = self.model
         choices = self.settings.connectors
-        return PhraseScorer(self.network, model.checkpoint.vocabulary, self.inventory, regions, choices)
+        return PhraseScorer(self.network, model.vocabulary, self.inventory, regions, choices)
 
     def _predict(self, images: Sequence[ImageFeatures]) -> list[list[Phrase]]:
-        classifier = cast(CompCap, self.picker.network).phrases
+        classifier = self.picker.network.phrases
         scores = classifier(self.picker.regions(images)).float().sigmoid() * self.factors
         allowed = int(self.factors.count_nonzero())
         best = scores.masked_fill(self.factors == 0, -1).topk(min(self.settings.phrases, allowed))

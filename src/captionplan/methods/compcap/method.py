@@ -14,15 +14,13 @@ from captionplan.methods.compcap.composing import Composing, References
 from captionplan.methods.compcap.network import CompCap
 from captionplan.methods.compcap.settings import MAX_PHRASES, ComposerSettings
 from captionplan.methods.compcap.weights import holders, known_phrases
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.request import Request
 from captionplan.plugins import Deferred
 from captionplan.progress import say
 from captionplan.reports.cards import Panel
 
 
-class CompCapMethod(Method):
-    network = CompCap
+class CompCapMethod(Method[CompCap]):
     stages: ClassVar = Deferred(
         phrases="captionplan.stages.phrases:PhrasesStage",
         connector="captionplan.methods.compcap.connector_stage:ConnectorStage",
@@ -31,7 +29,7 @@ class CompCapMethod(Method):
     searches: ClassVar = {"composer": ComposerSettings}
     defaults: ClassVar = {"decoding.length_penalty": 1.0}  # or the normalised score would not be
 
-    options = frozenset({"phrases", "weights", "lender"})
+    options = frozenset({"phrases", "weights", "phrases_from"})
     oracles = ("phrases", "order")
     joins_ensembles = False
 
@@ -58,16 +56,16 @@ class CompCapMethod(Method):
             raise InputError("`--oracle order` gives one caption an image. Leave out --best.")
         return request
 
-    def steer(self, model: TrainedModel, picture: Picture, request: Request) -> Picture:
+    def steer(self, picture: Picture, request: Request) -> Picture:
         for words, _ in request.weights:
-            if not holders(known_phrases(model), words):
+            if not holders(known_phrases(self), words):
                 say(f"None of the model's phrases holds {' '.join(words)!r}, so that changes nothing.")
         typed = {word for words in request.phrases for word in words}
-        if unknown := typed - set(model.checkpoint.vocabulary.words):
+        if unknown := typed - set(self.vocabulary.words):
             say(f"The model does not know {some(sorted(unknown))}, and has to guess how to join them.")
         return picture
 
-    def oracle(self, model: TrainedModel, dataset: Dataset, images: list[int], name: str) -> list[Any]:
+    def oracle(self, dataset: Dataset, images: list[int], name: str) -> list[Any]:
         """Both oracles are given an image's parsed references."""
         given = [_parsed_references(dataset, image) or None for image in images]
         if not any(given):
@@ -75,18 +73,16 @@ class CompCapMethod(Method):
             raise InputError(f"The oracle needs trees, and no {split} caption in {dataset.folder} has one.")
         return given
 
-    def caption(
-        self, models: Sequence[TrainedModel], pictures: Sequence[Picture], request: Request
-    ) -> list[list[Caption]]:
-        composing = Composing(models[0], request)
+    def caption(self, pictures: Sequence[Picture], request: Request) -> list[list[Caption]]:
+        composing = Composing(self, request)
         if request.oracle:
             return composing.with_oracle(request.oracle, pictures)
         return composing([picture.regions for picture in pictures])
 
-    def draw(self, model: TrainedModel, picture: Picture, caption: Caption) -> Panel:
+    def draw(self, picture: Picture, caption: Caption) -> Panel:
         phrases = [(phrase.text, phrase.probability, phrase.used) for phrase in caption.phrases]
         phrases.sort(key=lambda phrase: -phrase[1])
-        return Panel(model.name, [(caption.caption, None)], phrases=phrases, tree=caption.tree)
+        return Panel(self.name, [(caption.caption, None)], phrases=phrases, tree=caption.tree)
 
 
 def _parsed_references(dataset: Dataset, image: int) -> References:

@@ -6,14 +6,15 @@ import torch
 from torch import Tensor
 
 from captionplan.errors import InputError
+from captionplan.methods.base import Method
+from captionplan.methods.compcap.network import CompCap
 from captionplan.methods.compcap.phrase import Text
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.request import holds
 
 
-def known_phrases(model: TrainedModel) -> list[Text]:
+def known_phrases(model: Method[CompCap]) -> list[Text]:
     assert model.checkpoint.inventory is not None
-    return list(map(model.checkpoint.vocabulary.text, model.checkpoint.inventory.phrases))
+    return list(map(model.vocabulary.text, model.checkpoint.inventory.phrases))
 
 
 def holders(phrases: Sequence[Text], words: Text) -> list[int]:

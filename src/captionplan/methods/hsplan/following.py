@@ -13,11 +13,11 @@ from captionplan.data.image import ImageFeatures
 from captionplan.data.vocabulary import SPECIALS, UNK
 from captionplan.decoding.in_order import InOrder, Slot
 from captionplan.errors import InputError
+from captionplan.methods.base import Method
 from captionplan.methods.captions import Caption
-from captionplan.methods.model import TrainedModel
+from captionplan.methods.hsplan.network import HSPlan
 from captionplan.methods.request import Request, check_unbanned
 from captionplan.methods.steps import MAX_THINGS, PlanStep
-from captionplan.methods.writing import write_captions
 
 
 def held_steps(plan: Sequence[PlanStep]) -> Sequence[PlanStep]:
@@ -32,31 +32,29 @@ def as_tensors(plans: Sequence[Sequence[PlanStep]]) -> Plans:
 
 
 def follow(
-    models: Sequence[TrainedModel],
+    model: Method[HSPlan],
     images: Sequence[ImageFeatures],
     plans: Sequence[Sequence[PlanStep]],
     request: Request,
 ) -> list[list[Caption]]:
     """Each image's best captions for its plan."""
-    first, wanted = models[0], None
-    slots = [list(_slots(held_steps(plan), first)) for plan in plans]
+    wanted = None
+    slots = [list(_slots(held_steps(plan), model)) for plan in plans]
     check_unbanned([step for plan in plans for step in held_steps(plan)], request.bans)
     if any(slots) and not request.unconstrained:
-        if max(map(len, slots)) > (most := first.recipe.data.max_words):
+        if max(map(len, slots)) > (most := model.recipe.data.max_words):
             raise InputError(f"The plan has more words than the {most} that this model writes. Shorten it.")
-        wanted = InOrder(
-            [[slot for _, slot in own] for own in slots], len(first.checkpoint.vocabulary), first.device
-        )
-    found = write_captions(models, images, request, as_tensors(plans), wanted)
+        wanted = InOrder([[slot for _, slot in own] for own in slots], len(model.vocabulary), model.device)
+    found = model.write(images, request, as_tensors(plans), wanted)
     return [
         [_as_typed(result, plan, [word for word, slot in own if UNK in slot.words]) for result in results]
         for results, plan, own in zip(found, plans, slots, strict=True)
     ]
 
 
-def _slots(plan: Sequence[PlanStep], model: TrainedModel) -> Iterator[tuple[str, Slot]]:
+def _slots(plan: Sequence[PlanStep], model: Method[HSPlan]) -> Iterator[tuple[str, Slot]]:
     """A singular may be written as a plural. No other word for a thing is written before it."""
-    words, forms = model.checkpoint.vocabulary.words, model.forms
+    words, forms = model.vocabulary.words, model.forms
     for step, thing in enumerate(plan):
         unsaid = {
             name

@@ -1,15 +1,14 @@
 """What each region attends to among its label words, as the paper's Figure 3 draws it."""
 
 from captionplan.data.image import ImageFeatures
+from captionplan.methods.base import Method
 from captionplan.methods.hsplan.network import HSPlan
-from captionplan.methods.model import TrainedModel
 
 WEIGHTS, LEAST_WEIGHT = 5, 0.005  # that are drawn for a region
 
 
-def label_weights(model: TrainedModel, image: ImageFeatures) -> list[list[tuple[str, float]]]:
+def label_weights(model: Method[HSPlan], image: ImageFeatures) -> list[list[tuple[str, float]]]:
     """Each region's heaviest label words, or none for a model without reconstruction."""
-    assert isinstance(model.network, HSPlan)
     regions, kind = model.regions([image]), model.checkpoint.kind
     with model.computing():
         weights = model.network.reconstruction.label_weights(regions)

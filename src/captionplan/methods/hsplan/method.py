@@ -21,11 +21,9 @@ from captionplan.methods.hsplan.own_planner import find_planner, learns
 from captionplan.methods.hsplan.plans import STAND_IN_PLANS, stand_in
 from captionplan.methods.hsplan.typed_plans import find_regions, with_plan
 from captionplan.methods.hsplan.varying import varied_captions
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.request import Request
 from captionplan.methods.settings import Recipe
 from captionplan.methods.steps import MAX_THINGS, PlanStep
-from captionplan.methods.writing import write_captions
 from captionplan.metrics.obedience import obedience
 from captionplan.plugins import Deferred
 from captionplan.progress import say
@@ -35,8 +33,7 @@ PLANS = (*STAND_IN_PLANS, "single")  # with the last, all of an image's captions
 TYPED = ("typed", "reversed")  # the oracles that type two things from a reference
 
 
-class HSPlanMethod(Method):
-    network = HSPlan
+class HSPlanMethod(Method[HSPlan]):
     stages: ClassVar = Deferred(
         pointer="captionplan.methods.hsplan.pointer_stage:PointerStage",
         captioner="captionplan.stages.captioner:CaptionerStage",
@@ -84,10 +81,10 @@ class HSPlanMethod(Method):
             raise InputError("--unconstrained is for typed plans: --plan, or `--oracle typed` or `reversed`.")
         return request
 
-    def steer(self, model: TrainedModel, picture: Picture, request: Request) -> Picture:
+    def steer(self, picture: Picture, request: Request) -> Picture:
         if not request.plan:
             return picture
-        planned, known = with_plan(model, picture, request.plan), set(model.checkpoint.vocabulary.words)
+        planned, known = with_plan(self, picture, request.plan), set(self.vocabulary.words)
         if not held_steps(request.plan):
             say(f"A plan of over {MAX_THINGS} steps orders regions, and the caption need not name them.")
         typed = [word for step in held_steps(planned.given) for word in step.words]
@@ -96,12 +93,12 @@ class HSPlanMethod(Method):
             say(f"The model does not know {some(unknown)}, and {fate}.")
         return planned
 
-    def take_plan(self, model: TrainedModel, picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
+    def take_plan(self, picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
         image, steps = picture.regions, list[PlanStep]()
         numbered = [step for step in plan if step.region is not None]
         if len({step.region for step in numbered}) < len(numbered):
             raise InputError(f"The plan for {picture.id} has a region twice. Name each once.")
-        find = partial(find_regions, image=image, kind=model.checkpoint.kind, lexicon=model.lexicon)
+        find = partial(find_regions, image=image, kind=self.checkpoint.kind, lexicon=self.lexicon)
         taken = find(numbered)[1]
         for step in plan:
             with suppress(InputError):
@@ -110,10 +107,10 @@ class HSPlanMethod(Method):
                 steps.append(taken[-1] if step.region is None else step)
         return steps
 
-    def oracle(self, model: TrainedModel, dataset: Dataset, images: list[int], name: str) -> list[Any]:
+    def oracle(self, dataset: Dataset, images: list[int], name: str) -> list[Any]:
         if name not in TYPED:
             return [first_plan(dataset, image) for image in images]
-        plans = [two_things(model, dataset, image, name == "reversed") for image in images]
+        plans = [two_things(self, dataset, image, name == "reversed") for image in images]
         if not any(plans):
             raise InputError(
                 f"No {dataset.images[images[0]].split} caption in {dataset.folder} names two things that "
@@ -121,33 +118,29 @@ class HSPlanMethod(Method):
             )
         return plans
 
-    def plan(self, model: TrainedModel, regions: Regions, request: Request) -> Plans | None:
+    def plan(self, regions: Regions, request: Request) -> Plans | None:
         if not self.has_pointer:
             return None
-        assert isinstance(model.network, HSPlan)
-        plans = model.network.plan(regions)
+        plans = self.network.plan(regions)
         return stand_in(request.plans, plans, regions) if request.plans in STAND_IN_PLANS else plans
 
-    def caption(
-        self, models: Sequence[TrainedModel], pictures: Sequence[Picture], request: Request
-    ) -> list[list[Caption]]:
+    def caption(self, pictures: Sequence[Picture], request: Request) -> list[list[Caption]]:
         images = [picture.regions for picture in pictures]
         if request.plan or request.oracle in TYPED:
-            return _following(models, pictures, request)
+            return _following(self, pictures, request)
         if request.oracle or request.plans_file:
-            return write_captions(models, images, request, as_tensors([p.given for p in pictures]))
+            return self.write(images, request, as_tensors([p.given for p in pictures]))
         if (
             request.count > 1
             and self.has_pointer
             and not (request.plans or self.own_planner)
             and self.recipe.decoding.search == "beam"
         ):
-            return varied_captions(models, images, request)
-        return write_captions(models, images, request)
+            return varied_captions(self, images, request)
+        return self.write(images, request)
 
     def measure(
         self,
-        models: Sequence[TrainedModel],
         dataset: Dataset,
         given: dict[int, Any],
         captions: Sequence[Caption],
@@ -157,26 +150,22 @@ class HSPlanMethod(Method):
             pairs = [(plan, own) for plan, own in zip(given.values(), captions, strict=True) if plan]
             names = [[step.words for step in plan] for plan, _ in pairs]
             written = [own.words for _, own in pairs]
-            return {"obedience": obedience(names, written, models[0].lexicon)}
-        if request.oracle or request.plans or len(models) > 1 or not self.has_pointer:
+            return {"obedience": obedience(names, written, self.lexicon)}
+        if request.oracle or request.plans or self.partners or not self.has_pointer:
             return {}
-        return {"plan_order": plan_order(models[0], dataset, list(given))}
+        return {"plan_order": plan_order(self, dataset, list(given))}
 
-    def draw(self, model: TrainedModel, picture: Picture, caption: Caption) -> Panel:
-        panel = super().draw(model, picture, caption)
-        weights: dict[Any, Any] = (
-            dict(enumerate(label_weights(model, picture.regions))) if panel.steps else {}
-        )
+    def draw(self, picture: Picture, caption: Caption) -> Panel:
+        panel = super().draw(picture, caption)
+        weights: dict[Any, Any] = dict(enumerate(label_weights(self, picture.regions))) if panel.steps else {}
         return replace(panel, steps=[replace(step, weights=weights[step.region]) for step in panel.steps])
 
 
-def _following(
-    models: Sequence[TrainedModel], pictures: Sequence[Picture], request: Request
-) -> list[list[Caption]]:
+def _following(model: Method[HSPlan], pictures: Sequence[Picture], request: Request) -> list[list[Caption]]:
     """A picture with no typed plan gets the model's own."""
     typed = [picture for picture in pictures if picture.given]
     others = [picture.regions for picture in pictures if not picture.given]
     images, plans = [picture.regions for picture in typed], [picture.given for picture in typed]
-    followed = iter(follow(models, images, plans, request) if typed else [])
-    own = iter(write_captions(models, others, request) if others else [])
+    followed = iter(follow(model, images, plans, request) if typed else [])
+    own = iter(model.write(others, request) if others else [])
     return [next(followed if picture.given else own) for picture in pictures]

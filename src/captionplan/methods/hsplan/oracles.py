@@ -5,9 +5,9 @@ import torch
 from captionplan.data.batching import EVALUATION_BATCH, Batches, in_batches
 from captionplan.data.dataset import Dataset
 from captionplan.errors import NotThere
+from captionplan.methods.base import Method
 from captionplan.methods.hsplan.network import HSPlan
 from captionplan.methods.hsplan.typed_plans import find_regions, reference_plan
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.steps import PlanStep
 
 
@@ -16,7 +16,7 @@ def first_plan(dataset: Dataset, image: int) -> list[PlanStep]:
     return [PlanStep(region=region) for region in dataset.plans[dataset.captions_of(image)[0]].tolist()]
 
 
-def two_things(model: TrainedModel, dataset: Dataset, image: int, reverse: bool) -> list[PlanStep] | None:
+def two_things(model: Method[HSPlan], dataset: Dataset, image: int, reverse: bool) -> list[PlanStep] | None:
     """As if a person had typed them from a reference, or None if no reference has two."""
     regions = dataset.stored(image)
     names = reference_plan(regions, dataset.images[image].references, model.lexicon)
@@ -28,11 +28,10 @@ def two_things(model: TrainedModel, dataset: Dataset, image: int, reverse: bool)
 
 
 @torch.no_grad()
-def plan_order(model: TrainedModel, dataset: Dataset, images: list[int]) -> dict[str, float]:
+def plan_order(model: Method[HSPlan], dataset: Dataset, images: list[int]) -> dict[str, float]:
     """The pointer's order against the references', beside ordering by the detector's confidence."""
     from captionplan.metrics.plan_order import PlanOrder  # torchmetrics is slow to import
 
-    assert isinstance(model.network, HSPlan)
     orders = {name: PlanOrder().to(model.device) for name in ("pointer", "confidence")}
     batches = Batches(dataset, model.checkpoint.scaling, model.recipe.data.max_words)
     for chosen in in_batches(images, EVALUATION_BATCH):

@@ -11,13 +11,14 @@ from captionplan.data.features import with_regions
 from captionplan.data.image import FeatureKind, ImageFeatures
 from captionplan.data.tokenizer import tokenize
 from captionplan.errors import InputError, NotThere
+from captionplan.methods.base import Method
 from captionplan.methods.captions import Lookout, Picture
-from captionplan.methods.model import TrainedModel
+from captionplan.methods.hsplan.network import HSPlan
 from captionplan.methods.steps import MAX_THINGS, PlanStep
 from captionplan.progress import say
 
 
-def with_plan(model: TrainedModel, picture: Picture, plan: Sequence[PlanStep]) -> Picture:
+def with_plan(model: Method[HSPlan], picture: Picture, plan: Sequence[PlanStep]) -> Picture:
     """The picture with the plan's steps as `given`."""
     kind, lexicon = model.checkpoint.kind, model.lexicon
     regions, steps = find_regions(plan, picture.regions, kind, lexicon, picture.look_for)

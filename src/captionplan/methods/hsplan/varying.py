@@ -10,24 +10,22 @@ from rapidfuzz.distance import Levenshtein
 from captionplan.data.batch import Plans
 from captionplan.data.image import ImageFeatures
 from captionplan.data.plans import NO_REGION
+from captionplan.methods.base import Method
 from captionplan.methods.captions import Caption
 from captionplan.methods.hsplan.network import HSPlan
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.request import Request
-from captionplan.methods.writing import write_captions
 
 PLANS_A_CAPTION, MOST_PLANS = 8, 200  # that the pointer's search keeps
 NEAR_COPY = 2  # words changed, added or dropped
 
 
 def varied_captions(
-    models: Sequence[TrainedModel], images: Sequence[ImageFeatures], request: Request
+    model: Method[HSPlan], images: Sequence[ImageFeatures], request: Request
 ) -> list[list[Caption]]:
     """The first of each is the usual caption, and the others have ever less likely plans."""
     count, single = request.count, replace(request, count=1)
-    planner, results = models[0].network, write_captions(models, images, single)
-    assert isinstance(planner, HSPlan)
-    offers = planner.likeliest_plans(models[0].regions(images), min(PLANS_A_CAPTION * count, MOST_PLANS))
+    planner, results = model.network, model.write(images, single)
+    offers = planner.likeliest_plans(model.regions(images), min(PLANS_A_CAPTION * count, MOST_PLANS))
     others = [
         _other_plans(image, own[0], plans)
         for image, own, plans in zip(images, results, offers.cpu().numpy(), strict=True)
@@ -38,9 +36,7 @@ def varied_captions(
         if len(own) < count and (plan := next(others[i], None)) is not None
     }:
         plans = Plans.of(list(turn.values()), torch.arange(len(turn)))
-        for i, (new,) in zip(
-            turn, write_captions(models, [images[i] for i in turn], single, plans), strict=True
-        ):
+        for i, (new,) in zip(turn, model.write([images[i] for i in turn], single, plans), strict=True):
             words = new.words
             if all(Levenshtein.distance(words, old.words) > NEAR_COPY for old in results[i]):
                 results[i].append(new)

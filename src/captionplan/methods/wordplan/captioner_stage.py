@@ -1,7 +1,6 @@
 """Stage 3: the writer learns to fill a plan's gaps from the photo, and keeps reading some text."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -27,11 +26,12 @@ class MixedSettings(CaptionerSettings):
 
 
 class MixedCaptionerStage(CaptionerStage):
+    model: WordPlan
     Settings = MixedSettings
     settings: MixedSettings
 
     def loss(self, batch: Batch) -> Tensor:
-        network, share, (words, image) = cast(WordPlan, self.model), batch.share, batch.captions
+        network, share, (words, image) = self.model, batch.share, batch.captions
         library, width = network.planner.library, self.task.max_words + 1
         regions, mask = network.see(batch.regions)[image], batch.regions.mask[image]
         # Drawn for the whole batch, so that a caption gets the same plan on whichever rank it is.

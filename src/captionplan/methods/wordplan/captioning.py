@@ -4,7 +4,6 @@ Shapes: B images, R plans, P plans an image, C candidates, M steps, T words.
 """
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 import torch
@@ -17,8 +16,8 @@ from captionplan.data.vocabulary import PAD
 from captionplan.decoding.in_order import InOrder, Slot
 from captionplan.decoding.search import search
 from captionplan.errors import InputError
+from captionplan.methods.base import Method
 from captionplan.methods.captions import Caption, Picture
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.request import Request, holds
 from captionplan.methods.steps import PlanStep
 from captionplan.methods.wordplan.library import Retrieved
@@ -33,11 +32,6 @@ from captionplan.methods.wordplan.words import first_uses, unpadded
 from captionplan.progress import say
 
 HYPOTHESES_A_SEARCH = 800
-TYPED_PROBABILITY = 0.6  # that a given word has at least, when captions are retrieved
-TYPED_BEAM = 6
-RESTATED = 1.0  # the penalty for a singular with its plural, by which a caption would match more references
-RECOGNISED = 0.2  # the probability that the likeliest word of a familiar photo has at least
-SPARE, MOST_SPARE = 12, 100  # candidates for each of several captions, so that different ones are among them
 
 Candidate = tuple[list[int], Sequence[PlanStep]]  # a caption's words, and the plan that it was written for
 
@@ -45,14 +39,14 @@ Candidate = tuple[list[int], Sequence[PlanStep]]  # a caption's words, and the p
 class Captioning:
     """For one batch of pictures."""
 
-    def __init__(self, model: TrainedModel, pictures: Sequence[Picture], request: Request) -> None:
+    def __init__(self, model: Method[WordPlan], pictures: Sequence[Picture], request: Request) -> None:
         self.model, self.pictures, self.request = model, pictures, request
-        self.network = cast(WordPlan, model.network)
+        self.network, self.tuning = model.network, model.network.tuning
         self.picking, self.library = self.network.picking, self.network.planner.library
         self.regions: Regions = model.regions([picture.regions for picture in pictures])
         self.likely = self.network.planner(self.regions).sigmoid()
         self.words = PlanWords(model, self.regions, self.likely, request)
-        self.spare = min(SPARE * (request.count - 1), MOST_SPARE)
+        self.spare = min(self.tuning.spare * (request.count - 1), self.tuning.most_spare)
 
     def from_own_plans(self) -> list[list[Caption]]:
         """Nothing constrains the search. With no plan, all the candidates come from one wide beam."""
@@ -65,7 +59,10 @@ class Captioning:
             captions, weights = evidence.retrieved
             plain = Retrieved(captions.masked_fill(self._restated(captions), PAD), weights)
             plans = best_plans(
-                evidence._replace(retrieved=plain), -(-count // beam), self.picking.min_probability
+                evidence._replace(retrieved=plain),
+                -(-count // beam),
+                self.picking.min_probability,
+                self.tuning,
             )
             self._warn_of_guesses()
         each = -(-count // plans.shape[1])
@@ -83,7 +80,7 @@ class Captioning:
             self._warn_of_doubts()
         wanted = [[self.words.id(word) for step in plan for word in step.words] for plan in given]
         plans = self.model.on_device(padded([np.array([*own, PAD]) for own in wanted], PAD))
-        usual = max(self.model.recipe.decoding.beam, min(TYPED_BEAM, self.picking.candidates))
+        usual = max(self.model.recipe.decoding.beam, min(self.tuning.typed_beam, self.picking.candidates))
         found = self._following(given, plans, usual, 1, constrained)
         if self.spare:  # apart, since a wider beam would change the first caption
             more = self._following(given, plans, usual + self.spare, self.request.count, constrained)
@@ -106,7 +103,7 @@ class Captioning:
 
     def _warn_of_guesses(self) -> None:
         for picture, best in zip(self.pictures, self.likely.amax(dim=1).tolist(), strict=True):
-            if picture.photo is not None and best < RECOGNISED:
+            if picture.photo is not None and best < self.tuning.recognised:
                 say(f"Warning: the model recognises little in {picture.id}, so its caption is a guess.")
 
     def _warn_of_doubts(self) -> None:
@@ -122,7 +119,7 @@ class Captioning:
             likely[:, self.model.forms.get(singular(first), [])] = 0
         if given is not None:
             known = given.masked_fill(given >= likely.shape[1], PAD)
-            likely.scatter_(1, known, likely.gather(1, known).clamp(min=TYPED_PROBABILITY))
+            likely.scatter_(1, known, likely.gather(1, known).clamp(min=self.tuning.typed_probability))
         return self.network.evidence_for(likely[:, self.library.words], self.regions)
 
     def _restated(self, captions: Tensor) -> Tensor:
@@ -166,7 +163,9 @@ class Captioning:
 
     def _utilities(self, found: Tensor, evidence: Evidence) -> np.ndarray:
         restated = self._restated(found).any(dim=2).cpu().numpy()
-        return utilities(found, evidence, self.library, self.picking) - RESTATED * restated
+        return (
+            utilities(found, evidence, self.library, self.picking) - self.tuning.restated_penalty * restated
+        )
 
     def _ranked(self, candidates: Sequence[Sequence[Candidate]], scores: np.ndarray) -> list[list[Caption]]:
         orders = (-scores).argsort(kind="stable")
@@ -184,7 +183,9 @@ class Captioning:
         if self.request.count > 1:
             typed = {word for step in self.request.plan for word in step.words}
             contents = [set(filter(self.words.is_content, text.split())) - typed for text, _ in texts]
-            chosen = most_different([set(map(singular, own)) for own in contents], self.request.count)
+            chosen = most_different(
+                [set(map(singular, own)) for own in contents], self.request.count, self.tuning.most_shared
+            )
         places = Places(self.model, picture.regions, self.words.ids)
         return [
             Caption(picture.regions.id, text, [self.words.scored_step(step, image) for step in places(plan)])

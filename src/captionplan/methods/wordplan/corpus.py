@@ -7,8 +7,7 @@ from captionplan.data.dataset import Dataset
 from captionplan.data.ragged import Ragged
 from captionplan.data.tokenizer import tokenize
 from captionplan.data.vocabulary import EOS, SPECIALS, UNK, Vocabulary
-
-MIN_COUNT = 3  # of a word that the dataset's vocabulary lacks
+from captionplan.methods.wordplan.settings import WordPlanConfig
 
 
 def read_corpus(dataset: Dataset, with_text: bool) -> list[list[str]]:
@@ -16,12 +15,12 @@ def read_corpus(dataset: Dataset, with_text: bool) -> list[list[str]]:
     return [*references, *(dataset.text.read() if dataset.text and with_text else ())]
 
 
-def choose_vocabulary(dataset: Dataset, size: int, with_text: bool) -> Vocabulary:
-    counts = Counter(chain.from_iterable(read_corpus(dataset, with_text)))
+def choose_vocabulary(dataset: Dataset, config: WordPlanConfig) -> Vocabulary:
+    counts = Counter(chain.from_iterable(read_corpus(dataset, config.text)))
     known = set(dataset.vocabulary.words)
-    words = [word for word, count in counts.items() if count >= MIN_COUNT or word in known]
+    words = [word for word, count in counts.items() if count >= config.tuning.min_count or word in known]
     commonest = sorted(set(words) - set(SPECIALS), key=lambda word: (-counts[word], word))
-    return Vocabulary([*SPECIALS, *commonest][:size])
+    return Vocabulary([*SPECIALS, *commonest][: config.vocabulary])
 
 
 def encoded(captions: list[list[str]], vocabulary: Vocabulary, max_words: int) -> Ragged:

@@ -10,20 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from captionplan.methods.wordplan.fitted import Fitted
+from captionplan.methods.wordplan.settings import Tuning
 
-SHARPNESS, RIDGE = 2.0, 0.2  # chosen on coco-small's validation split
 PHOTOS_A_BLEND = 4
 TOO_ALIKE = 0.95  # the cosine at which a blend, as of a burst of shots, would give one of them away
 
 
 class Distilled(Fitted):
-    optional = True
-
     blends: Tensor  # [S, F] each the mean of several photos
     weights: Tensor  # [P, 1 + F + S]
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__(tuning)
         for name in ("blends", "weights"):
             self.register_buffer(name, torch.zeros(0))
 
@@ -33,7 +31,9 @@ class Distilled(Fitted):
 
     def forward(self, directions: Tensor) -> Tensor:
         """[B, P] from [B, F]."""
-        inputs = torch.cat([F.pad(directions, (1, 0), value=1), _curved(directions @ self.blends.T)], dim=1)
+        inputs = torch.cat(
+            [F.pad(directions, (1, 0), value=1), _curved(directions @ self.blends.T, self.tuning)], dim=1
+        )
         return inputs @ self.weights.T
 
     def add(self, anchors: Tensor, weights: Tensor, constants: Tensor) -> None:
@@ -42,14 +42,20 @@ class Distilled(Fitted):
         It repeats the regression that gave `weights`. The kernel's linear part is kept whole, and the rest
         is seen through the blends (Nystrom's method).
         """
-        blends, flat = _blends(anchors), math.exp(-SHARPNESS)
+        tuning = self.tuning
+        blends, flat = _blends(anchors), math.exp(-tuning.sharpness)
         straight = F.pad(anchors, (1, 0), value=1)
-        inputs = torch.cat([straight, _curved(anchors @ blends.T)], dim=1).double()
-        targets = torch.cat([similarity(part @ anchors.T) @ weights.T for part in anchors.split(2000)])
-        costs = torch.tensor([1 / flat] + [1 / (flat * SHARPNESS)] * anchors.shape[1])
-        penalty = torch.block_diag(costs.diag(), _curved(blends @ blends.T) + 1e-4 * torch.eye(len(blends)))
+        inputs = torch.cat([straight, _curved(anchors @ blends.T, tuning)], dim=1).double()
+        targets = torch.cat(
+            [similarity(part @ anchors.T, tuning) @ weights.T for part in anchors.split(2000)]
+        )
+        costs = torch.tensor([1 / flat] + [1 / (flat * tuning.sharpness)] * anchors.shape[1])
+        penalty = torch.block_diag(
+            costs.diag(), _curved(blends @ blends.T, tuning) + 1e-4 * torch.eye(len(blends))
+        )
         layer = torch.linalg.solve(
-            inputs.T @ inputs + RIDGE * penalty, inputs.T @ (targets + RIDGE * weights.T).double()
+            inputs.T @ inputs + tuning.ridge * penalty,
+            inputs.T @ (targets + tuning.ridge * weights.T).double(),
         ).T.float()
         layer[:, 0] += constants
         if self.present:
@@ -72,10 +78,10 @@ def _blends(anchors: Tensor) -> Tensor:
     return found[(found @ anchors.T).amax(dim=1) < TOO_ALIKE]
 
 
-def similarity(cosines: Tensor) -> Tensor:
-    return (SHARPNESS * (cosines - 1)).exp()
+def similarity(cosines: Tensor, tuning: Tuning) -> Tensor:
+    return (tuning.sharpness * (cosines - 1)).exp()
 
 
-def _curved(cosines: Tensor) -> Tensor:
+def _curved(cosines: Tensor, tuning: Tuning) -> Tensor:
     """What `similarity` has beyond its constant and linear terms."""
-    return similarity(cosines) - math.exp(-SHARPNESS) * (1 + SHARPNESS * cosines)
+    return similarity(cosines, tuning) - math.exp(-tuning.sharpness) * (1 + tuning.sharpness * cosines)

@@ -5,16 +5,18 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
+from captionplan.methods.wordplan.settings import Tuning
+
 
 class Fitted(nn.Module):
     """It is built with empty buffers, which `load_state_dict` resizes."""
 
-    optional = False  # whether a stored model may lack it, which leaves it empty
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__()
+        self.tuning = tuning
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
         for name, own in self.named_buffers(recurse=False):
-            if self.optional:
-                state.setdefault(prefix + name, own.new_empty(0))
             if (stored := state.get(prefix + name)) is not None:
                 setattr(self, name, own.new_empty(stored.shape))
         self.forget()

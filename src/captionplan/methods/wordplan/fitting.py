@@ -44,7 +44,7 @@ def fit_planner(network: WordPlan, task: Task) -> Tensor:
     if inherited:
         say("Most of the captions' words are new to the model, so it will plan from these captions alone.")
     library.load_state_dict(new.state_dict())
-    network.planner.tower.store(vectors=_vectors(library.words, task))
+    network.planner.tower.store(vectors=_vectors(library.words, network, task))
     named = _fit_to_photos(network, task)
     if not inherited:  # an inherited writer has learnt to read regions in its own scaling
         rows = [task.dataset.images[image].row for image in _anchors(network, task)]
@@ -72,7 +72,7 @@ def _library_of(task: Task, config: WordPlanConfig) -> Library:
         raise InputError(f"The captions in {dataset.folder} have no word to plan. Raise model.vocabulary.")
     commonest = counts.argsort(descending=True, stable=True)
     nouns = likely_nouns(corpus).union(chain.from_iterable(map(str.split, dataset.features.kind.objects)))
-    library = Library()
+    library = Library(config.tuning)
     library.store(
         tokens=tokens,
         offsets=torch.from_numpy(captions.offsets),
@@ -88,9 +88,11 @@ def _share_known(new: Library, old: Library) -> float:
     return float((old.uses[new.tokens[new.tokens > UNK]] > 0).float().mean())
 
 
-def _vectors(words: Tensor, task: Task) -> Tensor:
+def _vectors(words: Tensor, network: WordPlan, task: Task) -> Tensor:
     texts = [task.dataset.vocabulary.words[word] for word in words.tolist()]
-    return task.ranks.from_leader(lambda: word_vectors(task.dataset.features.kind, texts))
+    return task.ranks.from_leader(
+        lambda: word_vectors(task.dataset.features.kind, texts, network.tuning.prompt)
+    )
 
 
 def _fit_to_photos(network: WordPlan, task: Task) -> Tensor:
@@ -129,7 +131,7 @@ def _extend(network: WordPlan, new: Library, task: Task) -> Tensor:
     if library.statistics.present:
         library.count(new, repeats)
     if planner.tower.present and len(added):
-        planner.tower = planner.tower.including(_vectors(added, task))
+        planner.tower = planner.tower.including(_vectors(added, network, task))
 
     summaries, shares = [], []
     for batch in _batches(network, task):

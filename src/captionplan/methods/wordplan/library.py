@@ -14,20 +14,11 @@ from torch import Tensor
 from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import EOS, PAD
 from captionplan.methods.wordplan.fitted import Fitted
-from captionplan.methods.wordplan.statistics import Statistics
-from captionplan.methods.wordplan.words import MAX_STEPS, first_uses, kept_words
+from captionplan.methods.wordplan.settings import Tuning
+from captionplan.methods.wordplan.statistics import CAPTIONS_A_PASS, Statistics
+from captionplan.methods.wordplan.words import first_uses, kept_words
 from captionplan.metrics.cider import Rarity
 from captionplan.metrics.ngrams import ngrams
-
-# Chosen on coco-small's validation split.
-FLATTENING = 0.7  # the power of a word's probability in a query
-LENGTH_POWER = 0.3  # of a caption's squared norm, where a cosine would have 0.5
-TEMPERATURE = 0.5
-RAKING_STEPS, RAKING_RATE, RAKING_DECAY, RAKING_FLOOR = 10, 0.3, 0.3, 0.02
-
-DOCUMENTS, CAPTIONS_A_DOCUMENT = 1000, 5  # for the n-grams' rarity, as in a usual test split
-CAPTIONS_A_PASS = 20_000
-SELDOM = 0.15  # of a word's uses
 
 
 class Retrieved(NamedTuple):
@@ -55,15 +46,15 @@ class Library(Fitted):
     words: Tensor  # [W] the ids of the plan words
     source: Tensor  # the bytes of the fingerprint of its dataset, if it has only one
 
-    def __init__(self, vocabulary: int = 0) -> None:
-        super().__init__()
+    def __init__(self, tuning: Tuning, vocabulary: int = 0) -> None:
+        super().__init__(tuning)
         self.register_buffer("source", torch.zeros(0, dtype=torch.uint8))
         for name in ("tokens", "offsets"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.int32))
         for name in ("content", "things"):
             self.register_buffer(name, torch.zeros(vocabulary, dtype=torch.bool))
         self.register_buffer("words", torch.zeros(0, dtype=torch.long))
-        self.statistics = Statistics()
+        self.statistics = Statistics(tuning)
         self._indexes: dict[torch.device, _Index] = {}
 
     def forget(self) -> None:
@@ -116,13 +107,13 @@ class Library(Fitted):
         Any that equals one of an image's `excluded` [B, E, T] has no weight.
         """
         index = self.index
-        queries = probabilities**FLATTENING * index.frequency.log() ** 2
+        queries = probabilities**self.tuning.flattening * index.frequency.log() ** 2
         # For one photo, `contiguous()` would keep strides that send this down a path 20 times as slow.
         by_word = queries.T.clone(memory_format=torch.contiguous_format)
         scores = F.embedding_bag(index.bags, by_word, index.starts, mode="sum")
         scores, numbers = (scores.T.contiguous() / index.norms).topk(min(count, self.size))
         captions = self.captions(numbers)
-        logits = scores / scores[:, :1].clamp(min=1e-9) / TEMPERATURE
+        logits = scores / scores[:, :1].clamp(min=1e-9) / self.tuning.retrieval_temperature
         return self.weighted(captions, logits, probabilities, excluded)
 
     def weighted(
@@ -133,7 +124,7 @@ class Library(Fitted):
             excluded = F.pad(excluded, (0, captions.shape[2] - excluded.shape[2]), value=PAD)
             is_excluded = (captions[:, :, None] == excluded[:, None]).all(dim=3).any(dim=2)
             logits = logits.masked_fill(is_excluded, -1e4)
-        return Retrieved(captions, _raked(logits, self.columns(captions), probabilities))
+        return Retrieved(captions, _raked(logits, self.columns(captions), probabilities, self.tuning))
 
     def breaks_off(self, captions: Tensor) -> Tensor:
         """[...] True where `captions` [..., T] end as none here does, on a word that seldom ends one."""
@@ -147,10 +138,10 @@ class Library(Fitted):
         if self.statistics.present:
             uses, last = self.statistics.of_words(len(self.content))[:2]
             before, word, _ = self.statistics.endings.long().T
-            return before * len(uses) + word, last < SELDOM * uses
+            return before * len(uses) + word, last < self.tuning.seldom * uses
         size, ends = len(self.content), (self.tokens == EOS).nonzero()[:, 0]
         word, before = self.tokens[ends - 1].long(), self.tokens[ends - 2].long()
-        seldom = word.bincount(minlength=size) < SELDOM * self.tokens.bincount(minlength=size)
+        seldom = word.bincount(minlength=size) < self.tuning.seldom * self.tokens.bincount(minlength=size)
         return (before * size + word).unique(), seldom
 
     def rarity(self, sentences: Ragged) -> np.ndarray:
@@ -161,8 +152,8 @@ class Library(Fitted):
 
     @cached_property
     def _rarity(self) -> Rarity:
-        size = min(CAPTIONS_A_DOCUMENT, self.size)
-        documents = min(DOCUMENTS, self.size // size)
+        size = min(self.tuning.captions_a_document, self.size)
+        documents = min(self.tuning.documents, self.size // size)
         captions = Ragged(self.tokens.cpu().numpy(), self.offsets.cpu().long().numpy())
         return Rarity(captions.take(np.arange(documents * size)), np.full(documents, size))
 
@@ -188,7 +179,7 @@ class Library(Fitted):
             bags.append(own[scored])
             lengths.append(scored.sum(dim=1))
             others.append(((own == count) & self.content[captions]).sum(dim=1))
-            short = kept_words(own + 1, scored, MAX_STEPS)  # counted from 1, since PAD is 0
+            short = kept_words(own + 1, scored, self.tuning.max_steps)  # counted from 1, since PAD is 0
             pairs += (
                 (short[:, :, None] * (count + 1) + short[:, None]).flatten().bincount(minlength=len(pairs))
             )
@@ -203,11 +194,11 @@ class Library(Fitted):
         norms += torch.cat(others) * squares.max()  # a word that is too rare to be scored counts against it
         # Captions with the same words would otherwise be ordered by rounding, which varies with the batch.
         tie_breaks = 1 + 1e-3 * torch.rand(self.size, generator=torch.Generator().manual_seed(0)).to(device)
-        norms = norms.clamp(min=1) ** LENGTH_POWER * tie_breaks
+        norms = norms.clamp(min=1) ** self.tuning.length_power * tie_breaks
         return _Index(columns, values, starts, norms, frequency, company)
 
 
-def _raked(logits: Tensor, columns: Tensor, probabilities: Tensor) -> Tensor:
+def _raked(logits: Tensor, columns: Tensor, probabilities: Tensor, tuning: Tuning) -> Tensor:
     """Weights [B, K] under which each word's share of the captions comes near its probability.
 
     The nearest captions all repeat the likeliest words. Reweighted, they vary as references would.
@@ -218,10 +209,10 @@ def _raked(logits: Tensor, columns: Tensor, probabilities: Tensor) -> Tensor:
     def weights() -> Tensor:
         return (logits + bonus.gather(1, flat).view(columns.shape).sum(dim=2)).softmax(dim=1)
 
-    for _ in range(RAKING_STEPS):
+    for _ in range(tuning.raking_steps):
         each = weights().repeat_interleave(columns.shape[2], dim=1)
         shares = torch.zeros_like(targets).scatter_add(1, flat, each)
-        gap = ((targets + RAKING_FLOOR) / (shares + RAKING_FLOOR)).log()
-        bonus += RAKING_RATE * (gap - RAKING_DECAY * bonus)
+        gap = ((targets + tuning.raking_floor) / (shares + tuning.raking_floor)).log()
+        bonus += tuning.raking_rate * (gap - tuning.raking_decay * bonus)
         bonus[:, -1] = 0
     return weights()

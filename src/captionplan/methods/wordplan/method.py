@@ -5,18 +5,19 @@ from copy import deepcopy
 from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from captionplan.data.dataset import Dataset
+from captionplan.data.image import FeatureKind
+from captionplan.data.inventory import Inventory
 from captionplan.data.tokenizer import tokenize
 from captionplan.data.vocabulary import Vocabulary
 from captionplan.errors import InputError
 from captionplan.methods.base import Measures, Method
 from captionplan.methods.captions import Caption, Picture
-from captionplan.methods.model import TrainedModel
 from captionplan.methods.request import Request, check_unbanned
 from captionplan.methods.settings import Recipe
 from captionplan.methods.steps import PlanStep, regions_at
@@ -28,7 +29,6 @@ from captionplan.methods.wordplan.places import things_in
 from captionplan.methods.wordplan.settings import PickingSettings
 from captionplan.methods.wordplan.typed import function_words_of
 from captionplan.methods.wordplan.words import follows
-from captionplan.models.captioner import Sizes
 from captionplan.plugins import Deferred
 
 TYPED = ("typed", "reversed")  # the oracles that type two things from a reference
@@ -36,8 +36,7 @@ TYPED = ("typed", "reversed")  # the oracles that type two things from a referen
 PHOTOS_AT_ONCE = 8  # more is no faster on a CPU, and lets the allocator's peak creep up over a long folder
 
 
-class WordPlanMethod(Method):
-    network = WordPlan
+class WordPlanMethod(Method[WordPlan]):
     stages: ClassVar = Deferred(
         text="captionplan.methods.wordplan.text_stage:TextStage",
         planner="captionplan.methods.wordplan.planner_stage:PlannerStage",
@@ -59,10 +58,10 @@ class WordPlanMethod(Method):
 
     # Training
 
-    def build(self, sizes: Sizes) -> nn.Module:
+    def build(self, kind: FeatureKind, words: int, inventory: Inventory | None = None) -> WordPlan:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._own_seed(self.recipe.stages[0]))
-            network = cast(WordPlan, super().build(sizes))
+            network = super().build(kind, words, inventory)
         network.picking, network.max_words = self.recipe.section("picking"), self.recipe.data.max_words
         return network
 
@@ -73,8 +72,8 @@ class WordPlanMethod(Method):
         own = getattr(getattr(self.recipe, stage, None), "seed", None)
         return self.recipe.seed if own is None else own
 
-    def vocabulary(self, dataset: Dataset) -> Vocabulary:
-        return choose_vocabulary(dataset, self.recipe.model["vocabulary"], self.recipe.model["text"])
+    def choose_vocabulary(self, dataset: Dataset) -> Vocabulary:
+        return choose_vocabulary(dataset, self.config)
 
     def finetuning_rates(self) -> dict[str, float]:
         return {"planner": 1e-2, "captioner": 1.5e-3}
@@ -90,15 +89,17 @@ class WordPlanMethod(Method):
             raise InputError("No stage would fit the planner. Add `planner` to stages.")
         super().check_stages(stages, trained)
 
-    def shared_weights(self, model: TrainedModel) -> dict[str, Tensor]:
+    def shared_weights(
+        self,
+    ) -> dict[str, Tensor]:
         """Without the library's captions and the probe's photos."""
-        network = deepcopy(cast(WordPlan, model.network))
+        network = deepcopy(self.network)
         network.planner.library.summarise()
         network.planner.probe.distil()
         return network.state_dict()
 
-    def learnt_text(self, model: TrainedModel, dataset: Dataset) -> Iterable[Sequence[str]]:
-        library, checkpoint = cast(WordPlan, model.network).planner.library, model.checkpoint
+    def learnt_text(self, dataset: Dataset) -> Iterable[Sequence[str]]:
+        library, checkpoint = self.network.planner.library, self.checkpoint
         if not library.statistics.present:
             tokens, ends = library.tokens.tolist(), library.offsets.tolist()
             yield from (checkpoint.vocabulary.text(tokens[start:end]) for start, end in pairwise(ends))
@@ -114,59 +115,56 @@ class WordPlanMethod(Method):
             raise InputError("Only a typed plan is ever constrained. Leave out --unconstrained, or type one.")
         return request
 
-    def steer(self, model: TrainedModel, picture: Picture, request: Request) -> Picture:
+    def steer(self, picture: Picture, request: Request) -> Picture:
         if not request.plan:
             return picture
-        plan = _named(model, picture, request.plan)
+        plan = _named(self, picture, request.plan)
         check_unbanned(plan, request.bans)
         return replace(picture, given=plan)
 
-    def take_plan(self, model: TrainedModel, picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
+    def take_plan(self, picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
         try:
-            return _named(model, picture, plan)
+            return _named(self, picture, plan)
         except InputError as error:
             raise InputError(f"The plan for {picture.id}: {error}") from error
 
-    def things_at(self, model: TrainedModel, picture: Picture, x: float, y: float) -> list[PlanStep]:
-        if not cast(WordPlan, model.network).planner.tower.present:
-            return super().things_at(model, picture, x, y)
+    def things_at(self, picture: Picture, x: float, y: float) -> list[PlanStep]:
+        if not self.network.planner.tower.present:
+            return super().things_at(picture, x, y)
         with torch.no_grad():
-            return things_in(model, picture.regions, regions_at(picture.regions, x, y)[0])
+            return things_in(self, picture.regions, regions_at(picture.regions, x, y)[0])
 
-    def oracle(self, model: TrainedModel, dataset: Dataset, images: list[int], name: str) -> list[Any]:
+    def oracle(self, dataset: Dataset, images: list[int], name: str) -> list[Any]:
         references = [dataset.images[image].references for image in images]
         if name in TYPED:
             direction = -1 if name == "reversed" else 1
-            plans = [typed_pair(own, model.lexicon)[::direction] for own in references]
+            plans = [typed_pair(own, self.lexicon)[::direction] for own in references]
         else:
-            functional = function_words_of(model)
-            plans = [reference_words(own, functional) for own in references]
+            functional = function_words_of(self)
+            plans = [reference_words(own, functional, self.network.tuning.max_steps) for own in references]
         if not any(plans):
             raise InputError(
                 f"No reference of that split of {dataset.folder} gives a plan for --oracle {name}."
             )
         return [plan or None for plan in plans]
 
-    def caption(
-        self, models: Sequence[TrainedModel], pictures: Sequence[Picture], request: Request
-    ) -> list[list[Caption]]:
+    def caption(self, pictures: Sequence[Picture], request: Request) -> list[list[Caption]]:
         """A picture that is given no plan gets the model's own."""
         if len(pictures) > PHOTOS_AT_ONCE and pictures[0].photo is not None:
             parts = (pictures[i : i + PHOTOS_AT_ONCE] for i in range(0, len(pictures), PHOTOS_AT_ONCE))
-            return [results for part in parts for results in self.caption(models, part, request)]
+            return [results for part in parts for results in self.caption(part, request)]
         steered = [picture for picture in pictures if picture.given]
         others = [picture for picture in pictures if not picture.given]
         results: dict[bool, list[list[Caption]]] = {True: [], False: []}
         if steered:
             constrained = not (request.unconstrained or request.plans or request.oracle == "words")
-            results[True] = Captioning(models[0], steered, request).from_plans(constrained)
+            results[True] = Captioning(self, steered, request).from_plans(constrained)
         if others:
-            results[False] = Captioning(models[0], others, request).from_own_plans()
+            results[False] = Captioning(self, others, request).from_own_plans()
         return [results[bool(picture.given)].pop(0) for picture in pictures]
 
     def measure(
         self,
-        models: Sequence[TrainedModel],
         dataset: Dataset,
         given: dict[int, Any],
         captions: Sequence[Caption],
@@ -187,7 +185,7 @@ class WordPlanMethod(Method):
         return {"obedience": obedience, "plans": {"words": fmean(len(plan) for plan, _ in pairs)}}
 
 
-def _named(model: TrainedModel, picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
+def _named(model: Method[WordPlan], picture: Picture, plan: Sequence[PlanStep]) -> list[PlanStep]:
     """A step that is only a region's number takes that region's label for its words."""
     kind, count, steps = model.checkpoint.kind, len(picture.regions.boxes), []
     for step in plan:

@@ -27,11 +27,11 @@ class WordPlan(nn.Module):
 
     def __init__(self, config: WordPlanConfig, sizes: Sizes) -> None:
         super().__init__()
-        self.config, self.picking = config, PickingSettings()
+        self.config, self.tuning, self.picking = config, config.tuning, PickingSettings()
         self.max_words = 20  # of a draft. Like `picking`, it is set from the recipe
         self.has_plan = config.plan != "none"
         self.writer = PlanWriter(config, sizes.vocabulary)
-        self.planner = Planner(sizes.vocabulary)
+        self.planner = Planner(config.tuning, sizes.vocabulary)
         self.projection = nn.Sequential(
             Dropout(config.feature_dropout), Linear(sizes.features, config.width), nn.LayerNorm(config.width)
         )
@@ -71,7 +71,7 @@ class WordPlan(nn.Module):
         own = self.no_plans(len(regions.mask))
         if self.has_plan:
             evidence = self.evidence(regions)
-            own = best_plans(evidence, 1, self.picking.min_probability)[:, 0]
+            own = best_plans(evidence, 1, self.picking.min_probability, self.tuning)[:, 0]
         return self.writer.remember(own, self.see(regions), regions.mask)
 
     def word_logits(self, memory: Memory, captions: Captions) -> Tensor:

@@ -5,13 +5,12 @@ from collections.abc import Collection
 from captionplan.annotate.lexicon import Lexicon
 from captionplan.data.tokenizer import tokenize
 from captionplan.methods.steps import PlanStep
-from captionplan.methods.wordplan.words import MAX_STEPS
 
 
-def reference_words(references: list[str], functional: Collection[str]) -> list[PlanStep]:
+def reference_words(references: list[str], functional: Collection[str], most: int) -> list[PlanStep]:
     """The first reference's content words."""
     words = dict.fromkeys(tokenize(references[0]))
-    return [PlanStep(word) for word in words if word[0].isalpha() and word not in functional][:MAX_STEPS]
+    return [PlanStep(word) for word in words if word[0].isalpha() and word not in functional][:most]
 
 
 def typed_pair(references: list[str], lexicon: Lexicon) -> list[PlanStep]:

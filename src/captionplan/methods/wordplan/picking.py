@@ -17,9 +17,6 @@ from captionplan.methods.wordplan.settings import PickingSettings
 from captionplan.metrics.cider import SIGMA
 from captionplan.metrics.ngrams import ORDERS, ngrams, order_of
 
-LIKELY, FLOOR = 0.135, 0.01  # a word less probable than the first is doubted, but only so far
-BROKEN = 0.5  # the penalty for an ending such as "in a white", which SCST teaches
-
 
 def utilities(
     candidates: Tensor, evidence: Evidence, library: Library, settings: PickingSettings
@@ -28,7 +25,10 @@ def utilities(
     typed = candidates >= len(library.content)
     known = candidates.masked_fill(typed, EOS)  # a typed word is not in doubt
     probabilities = evidence.probabilities.gather(1, known.flatten(1)).view(known.shape)
-    penalties = (((probabilities + FLOOR) / LIKELY).log().clamp(max=0) * library.content[known]).sum(dim=2)
+    penalties = (
+        ((probabilities + library.tuning.doubt_floor) / library.tuning.doubted_below).log().clamp(max=0)
+        * library.content[known]
+    ).sum(dim=2)
     rows = zip(*(part.cpu().numpy() for part in (candidates, *evidence.retrieved)), strict=True)
     expected = []
     for own, retrieved, weights in rows:
@@ -37,7 +37,10 @@ def utilities(
         scores = agreement(own, retrieved, library.rarity)
         expected.append(scores @ weights + settings.mutual * mutual.mean(axis=1))
     broken = library.breaks_off(candidates.masked_fill(typed, UNK))
-    return np.stack(expected) + (settings.doubt * penalties - BROKEN * broken).cpu().numpy()
+    return (
+        np.stack(expected)
+        + (settings.doubt * penalties - library.tuning.broken_penalty * broken).cpu().numpy()
+    )
 
 
 def central(evidence: Evidence, library: Library, count: int) -> tuple[Tensor, np.ndarray]:

@@ -2,38 +2,39 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
 
 import torch
 
 from captionplan.annotate.oracle import RegionFinder
 from captionplan.data.image import ImageFeatures
-from captionplan.methods.model import TrainedModel
+from captionplan.methods.base import Method
 from captionplan.methods.steps import PlanStep, region_step
 from captionplan.methods.wordplan.network import WordPlan
 
-MARGIN = 0.015  # by which a word's cosine with a window has to exceed its median over the windows
-LEAD_WEIGHT = 150  # of that excess, against the log of a word's probability
-LEAST_PROBABILITY, THINGS = 0.002, 5
+THINGS = 5  # that are offered for a window
 
 
-def things_in(model: TrainedModel, image: ImageFeatures, window: int) -> list[PlanStep]:
+def things_in(model: Method[WordPlan], image: ImageFeatures, window: int) -> list[PlanStep]:
     """Likely things that match a window better than they match the others."""
-    planner, regions = cast(WordPlan, model.network).planner, model.regions([image])
+    planner, regions = model.network.planner, model.regions([image])
     likely, cosines = planner(regions)[0].sigmoid(), planner.tower.cosines(regions)[0]
-    scores = LEAD_WEIGHT * (cosines[window] - cosines[1:].median(dim=0).values) + likely.log()
-    scores[~planner.library.things[planner.library.words] | (likely < LEAST_PROBABILITY)] = -torch.inf
+    scores = (
+        model.network.tuning.lead_weight * (cosines[window] - cosines[1:].median(dim=0).values) + likely.log()
+    )
+    scores[
+        ~planner.library.things[planner.library.words] | (likely < model.network.tuning.least_probability)
+    ] = -torch.inf
     best = scores.topk(min(THINGS, int(scores.isfinite().sum()))).indices
-    words = model.checkpoint.vocabulary.text(planner.library.words[best].tolist())
+    words = model.vocabulary.text(planner.library.words[best].tolist())
     return [replace(region_step(image, window, model.checkpoint.kind), label=word) for word in words]
 
 
 class Places:
     """One image's. They are shown to people, and the writer does not read them."""
 
-    def __init__(self, model: TrainedModel, image: ImageFeatures, ids: dict[str, int]) -> None:
+    def __init__(self, model: Method[WordPlan], image: ImageFeatures, ids: dict[str, int]) -> None:
         self.model, self.image, self.ids = model, image, ids
-        self.planner = cast(WordPlan, model.network).planner
+        self.planner = model.network.planner
 
     def __call__(self, plan: Sequence[PlanStep]) -> list[PlanStep]:
         """No two steps get the same region, and one that has a region keeps it."""
@@ -59,7 +60,9 @@ class Places:
         cosines = (windows * self.planner.tower.vectors[column].cpu()).sum(dim=1) / windows.norm(dim=1)
         above = (cosines - cosines.median()).tolist()
         free = {
-            region: lead for region, lead in enumerate(above, 1) if lead >= MARGIN and region not in taken
+            region: lead
+            for region, lead in enumerate(above, 1)
+            if lead >= library.tuning.margin and region not in taken
         }
         return max(free, key=free.__getitem__, default=None)
 

@@ -10,15 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.batch import Regions
-from captionplan.methods.steps import MAX_THINGS
 from captionplan.methods.wordplan.library import Library, Retrieved
 from captionplan.methods.wordplan.probe import Probe
+from captionplan.methods.wordplan.settings import Tuning
 from captionplan.methods.wordplan.tower import CUES, Tower
 from captionplan.methods.wordplan.words import first_uses, kept_words
 
-HIDDEN = 32
 OTHER_CUES = 6
-SUPPORT = 0.3  # the weight in a plan's score of how many retrieved captions have it
 TIE_BREAK = 1e-5  # for the nearer caption's plan, so that rounding does not decide
 
 
@@ -30,10 +28,12 @@ class Evidence(NamedTuple):
 class Planner(nn.Module):
     """Its one small network weighs the same cues for every word, so it serves words that no photo had."""
 
-    def __init__(self, vocabulary: int = 0) -> None:
+    def __init__(self, tuning: Tuning, vocabulary: int = 0) -> None:
         super().__init__()
-        self.library, self.probe, self.tower = Library(vocabulary), Probe(), Tower()
-        self.weigh = nn.Sequential(nn.Linear(CUES + OTHER_CUES, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, 1))
+        self.library, self.probe, self.tower = Library(tuning, vocabulary), Probe(tuning), Tower(tuning)
+        self.weigh = nn.Sequential(
+            nn.Linear(CUES + OTHER_CUES, tuning.cue_width), nn.GELU(), nn.Linear(tuning.cue_width, 1)
+        )
 
     def forward(self, regions: Regions, leave_out: bool = False, hidden: Tensor | None = None) -> Tensor:
         """Logits [B, W]. The probe is not heard where `hidden` [B, W] is set, as for a word that it lacks."""
@@ -80,7 +80,7 @@ class Planner(nn.Module):
         return ((likely @ index.company + 1e-4) / (index.frequency + 1e-4)).log() / 2
 
 
-def best_plans(evidence: Evidence, count: int, min_probability: float) -> Tensor:
+def best_plans(evidence: Evidence, count: int, min_probability: float, tuning: Tuning) -> Tensor:
     """[B, P, M] best first. Each is the likely words of a retrieved caption, so some sentence can follow it.
 
     Plans repeat only where there are fewer than `count`.
@@ -91,10 +91,10 @@ def best_plans(evidence: Evidence, count: int, min_probability: float) -> Tensor
         return evidence.probabilities.gather(1, words.flatten(1)).view(words.shape)
 
     plans = kept_words(
-        captions, (probabilities(captions) > min_probability) & first_uses(captions), MAX_THINGS
+        captions, (probabilities(captions) > min_probability) & first_uses(captions), tuning.plan_steps
     )
     same = (plans[:, :, None] == plans[:, None]).all(dim=3)
-    scores = probabilities(plans).sum(dim=2) + SUPPORT * (same * weights[:, None]).sum(dim=2).log()
+    scores = probabilities(plans).sum(dim=2) + tuning.support * (same * weights[:, None]).sum(dim=2).log()
     scores -= TIE_BREAK * torch.arange(scores.shape[1], device=scores.device)
     scores = scores.masked_fill(same.tril(-1).any(dim=2), -torch.inf)
     values, best = scores.topk(min(count, scores.shape[1]))

@@ -1,6 +1,6 @@
 """Stage 2: the planner's library and probe are fitted in closed form, and it learns to weigh its cues."""
 
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,11 +13,11 @@ from captionplan.methods.wordplan.network import WordPlan
 from captionplan.methods.wordplan.stage import SharedSettings, shared_inputs
 from captionplan.stages.stage import Stage, Task
 
-PROBE_HIDDEN = 0.15  # the share of words that have to do without the probe, as those of the text alone will
 TOP = 5
 
 
 class PlannerStage(Stage[SharedSettings]):
+    model: WordPlan
     Settings = SharedSettings
     trains = ("planner",)
     writes = False
@@ -28,23 +28,25 @@ class PlannerStage(Stage[SharedSettings]):
     def __init__(self, model: nn.Module, settings: SharedSettings, task: Task) -> None:
         super().__init__(model, settings, task)
         # A word that no training photo has would teach only that such words are never there.
-        self.register_buffer("named", fit_planner(cast(WordPlan, model).cpu(), task), persistent=False)
+        self.register_buffer("named", fit_planner(self.model.cpu(), task), persistent=False)
 
     @classmethod
     def inputs(cls, dataset: Dataset, settings: SharedSettings) -> dict[str, Any]:
         return super().inputs(dataset, settings) | shared_inputs(dataset, settings)
 
     def loss(self, batch: Batch) -> Tensor:
-        planner, share = cast(WordPlan, self.model).planner, batch.share
+        planner, share = self.model.planner, batch.share
         draws = torch.rand(share.images, len(self.named), generator=self.generator)
-        hidden = draws[share.first_image :][: len(batch.images)].to(self.device) < PROBE_HIDDEN
+        hidden = (
+            draws[share.first_image :][: len(batch.images)].to(self.device) < self.model.tuning.probe_hidden
+        )
         logits = planner(batch.regions, leave_out=True, hidden=hidden if planner.tower.present else None)
         shares = word_shares(planner.library, batch.captions, len(logits))
         total = F.binary_cross_entropy_with_logits(logits, shares, self.named.float(), reduction="sum")
         return share.mean(total, share.images)
 
     def validate(self, batch: Batch) -> None:
-        planner = cast(WordPlan, self.model).planner
+        planner = self.model.planner
         logits = planner(batch.regions)
         shares = word_shares(planner.library, batch.captions, len(logits))
         total = F.binary_cross_entropy_with_logits(logits, shares, reduction="sum")

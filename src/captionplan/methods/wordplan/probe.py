@@ -11,10 +11,11 @@ from torch import Tensor
 
 from captionplan.data.batch import Regions
 from captionplan.errors import InputError
-from captionplan.methods.wordplan.distilling import RIDGE, Distilled, similarity
+from captionplan.methods.wordplan.distilling import Distilled, similarity
 from captionplan.methods.wordplan.fitted import Fitted
+from captionplan.methods.wordplan.settings import Tuning
 
-MIN_PHOTOS = 3  # that name a word, for it to be probed
+FEWEST_TO_SHARE = 3  # photos
 SAME_PHOTO = 0.999  # a cosine
 
 
@@ -35,34 +36,36 @@ class Probe(Fitted):
     influence: Tensor  # [A] by how many times its `weights` an anchor's own captions move its prediction
     probed: Tensor  # [W] True for the P
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__(tuning)
         for name in ("centre", "usual", "means", "influence"):
             self.register_buffer(name, torch.zeros(0))
         for name in ("anchors", "weights"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.half))
         self.register_buffer("probed", torch.zeros(0, dtype=torch.bool))
-        self.distilled = Distilled()  # in an export, for the anchors that it lacks
+        self.distilled = Distilled(self.tuning)  # in an export, for the anchors that it lacks
 
     def fit(self, summaries: Tensor, shares: Tensor) -> None:
         """From [A, F] and [A, W]."""
-        probed = (shares > 0).sum(dim=0) >= MIN_PHOTOS
+        probed = (shares > 0).sum(dim=0) >= self.tuning.probed_from
         centre, means = summaries.mean(dim=0), shares[:, probed].mean(dim=0)
         anchors = F.normalize(summaries - centre, dim=1)
-        kernel = similarity(anchors @ anchors.T)
+        kernel = similarity(anchors @ anchors.T, self.tuning)
         usual = kernel.mean(dim=0)
-        weights, influence = _solve(kernel, shares[:, probed] - means)
+        weights, influence = _solve(kernel, shares[:, probed] - means, self.tuning.ridge)
         self.store(centre=centre, anchors=anchors, usual=usual, influence=influence)
         self.store(weights=weights, means=means + weights @ usual, probed=probed)
-        self.distilled = Distilled()
+        self.distilled = Distilled(self.tuning)
 
     def distil(self) -> None:
         """Give up the anchors for a layer that predicts much the same."""
         anchors = self.anchors.float()
         if not len(anchors):
             return
-        if not self.distilled.present and len(anchors) < MIN_PHOTOS:
-            raise InputError(f"A model of under {MIN_PHOTOS} photos would give them away. Train it on more.")
+        if not self.distilled.present and len(anchors) < FEWEST_TO_SHARE:
+            raise InputError(
+                f"A model of under {FEWEST_TO_SHARE} photos would give them away. Train it on more."
+            )
         weights = self.weights.float()
         self.distilled.add(anchors, weights, self.means - weights @ self.usual)
         self.store(anchors=anchors[:0], weights=self.weights[:, :0], means=torch.zeros_like(self.means))
@@ -75,11 +78,13 @@ class Probe(Fitted):
         """
         added = shares.shape[1] - len(self.probed)
         before = F.pad(self.probed, (0, added))
-        probed = before | ((shares > 0).sum(dim=0) >= MIN_PHOTOS)
+        probed = before | ((shares > 0).sum(dim=0) >= self.tuning.probed_from)
         errors = shares - F.pad(self._predict(summaries), (0, added))
         anchors = F.normalize(summaries - self.centre, dim=1)
-        unrelated = similarity(torch.zeros(len(anchors)))
-        weights, influence = _solve(similarity(anchors @ anchors.T) - unrelated, errors[:, probed])
+        unrelated = similarity(torch.zeros(len(anchors)), self.tuning)
+        weights, influence = _solve(
+            similarity(anchors @ anchors.T, self.tuning) - unrelated, errors[:, probed], self.tuning.ridge
+        )
 
         earlier, means = torch.zeros(len(weights), len(self.anchors)), torch.zeros(len(weights))
         earlier[before[probed]], means[before[probed]] = self.weights.float(), self.means
@@ -113,7 +118,7 @@ class Probe(Fitted):
         """[B, P]"""
         anchors, weights = self._in_full_precision
         cosines = directions @ anchors.T
-        kernel = similarity(cosines) - self.usual
+        kernel = similarity(cosines, self.tuning) - self.usual
         if leave_out and len(anchors):
             nearness, nearest = (cosines * (self.influence != 0)).max(dim=1, keepdim=True)
             kernel = kernel.scatter_add(1, nearest, -self.influence[nearest] * (nearness > SAME_PHOTO))
@@ -128,8 +133,8 @@ class Probe(Fitted):
         vars(self).pop("_in_full_precision", None)
 
 
-def _solve(kernel: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+def _solve(kernel: Tensor, targets: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
     """The weights [P, A] and the influence [A]. It changes `kernel`, which may be large."""
-    kernel.diagonal().add_(RIDGE)
+    kernel.diagonal().add_(ridge)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
-    return targets.T @ inverse, 1 / inverse.diag() - RIDGE
+    return targets.T @ inverse, 1 / inverse.diag() - ridge

@@ -6,7 +6,7 @@ from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import EOS, UNK
 from captionplan.decoding.sampling import sample
 from captionplan.methods.wordplan.network import WordPlan
-from captionplan.methods.wordplan.words import MAX_STEPS, first_uses, kept_words, unpadded
+from captionplan.methods.wordplan.words import first_uses, kept_words, unpadded
 from captionplan.progress import track
 
 CAPTIONS_A_SEARCH = 256
@@ -23,7 +23,9 @@ def rewrite_library(network: WordPlan, max_words: int) -> None:
     for numbers in track(batches, "Rewriting the library", library.size, len):
         captions = library.captions(numbers)
         steps = library.content[captions] & first_uses(captions) & (captions != UNK)
-        stepper = network.stepper(writer.remember(kept_words(captions, steps, MAX_STEPS)), max_words)
+        stepper = network.stepper(
+            writer.remember(kept_words(captions, steps, network.tuning.max_steps)), max_words
+        )
         originals.update(tuple(unpadded(words)) for words in captions.tolist())
         draws = torch.rand(len(numbers), 1, max_words, generator=generator).to(numbers.device)
         rewritten += map(unpadded, sample(stepper, draws, TEMPERATURE)[:, 0].tolist())

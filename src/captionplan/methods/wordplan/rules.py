@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import chain, takewhile
-from typing import cast
 
 from torch import Tensor
 
 from captionplan.annotate.lexicon import singular
 from captionplan.decoding.in_order import Slot
-from captionplan.methods.model import TrainedModel
+from captionplan.methods.base import Method
 from captionplan.methods.steps import PlanStep
 from captionplan.methods.wordplan.network import WordPlan
 from captionplan.methods.wordplan.typed import PlanWords
 from captionplan.methods.wordplan.words import follows
-
-SEEN = 0.25  # the probability that a thing needs, to be named before the first step
 
 
 class Rules:
@@ -25,13 +22,13 @@ class Rules:
     """
 
     def __init__(
-        self, model: TrainedModel, words: PlanWords, plan: Sequence[PlanStep], likely: Tensor
+        self, model: Method[WordPlan], words: PlanWords, plan: Sequence[PlanStep], likely: Tensor
     ) -> None:
         """`likely` are the plan words' probabilities for this image."""
         self.forms, self.words, self.plan = model.forms, words, plan
         self.wanted = [word for step in plan for word in step.words]
-        library = cast(WordPlan, model.network).planner.library
-        unlikely = library.things & (library.by_word(likely[None])[0] < SEEN)
+        library = model.network.planner.library
+        unlikely = library.things & (library.by_word(likely[None])[0] < library.tuning.seen)
         self.unseen = set(unlikely.nonzero()[:, 0].tolist())
 
     def allow(self, caption: Sequence[int]) -> bool:

@@ -1,7 +1,5 @@
 """Stage 4: SCST, on plans that were made without the photo's own captions, as a new photo's are."""
 
-from typing import cast
-
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
@@ -12,17 +10,19 @@ from captionplan.methods.wordplan.planner import best_plans
 from captionplan.methods.wordplan.writer import Memory
 from captionplan.stages.scst import SCSTStage
 
-AMONG = 8  # of an image's best plans, its samples follow one
-
 
 class PlannedSCSTStage(SCSTStage):
+    model: WordPlan
+
     def memory(self, batch: Batch) -> Memory:
-        network, share, (words, image) = cast(WordPlan, self.model), batch.share, batch.captions
+        network, share, (words, image) = self.model, batch.share, batch.captions
         if not network.has_plan:
             return network.encode(batch.regions)
         references = pad_sequence(list(words.split(image.bincount().tolist())), True, PAD)
         evidence = network.evidence(batch.regions, references)
-        plans = best_plans(evidence, AMONG, network.picking.min_probability)
+        plans = best_plans(
+            evidence, network.tuning.scst_plans, network.picking.min_probability, network.tuning
+        )
         chosen = torch.randint(plans.shape[1], (share.images,), generator=self.generator)
         chosen = chosen[share.first_image :][: len(plans)].to(self.device)
         images = torch.arange(len(plans), device=self.device)

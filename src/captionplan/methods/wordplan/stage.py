@@ -43,7 +43,7 @@ def writing_loss(
     """
     plans = network.no_plans(len(words))
     if network.has_plan:
-        words, plans = training_plans(words, content, draws.to(words.device))
+        words, plans = training_plans(words, content, draws.to(words.device), network.tuning)
     rows = torch.arange(len(words), device=words.device)
     logits = network.writer(words, rows, network.writer.remember(plans, *photos))
     return -log_likelihood(logits, words[words != PAD], label_smoothing).sum()

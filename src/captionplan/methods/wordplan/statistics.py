@@ -13,25 +13,23 @@ from torch import Tensor
 from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import EOS, PAD
 from captionplan.methods.wordplan.fitted import Fitted
-from captionplan.methods.wordplan.words import MAX_STEPS, first_uses, kept_words
+from captionplan.methods.wordplan.settings import Tuning
+from captionplan.methods.wordplan.words import first_uses, kept_words
 from captionplan.metrics.ngrams import NO_CODE, ORDERS, code_grid
 
 MIN_CAPTIONS = 3  # different ones that have a pair, or rare pairs could be joined up into their caption
-RAREST, CAPTIONS_A_DOCUMENT = 1e-3, 4  # as in a test split, where five references overlap
 CAPTIONS_A_PASS = 20_000
 
 
 class Statistics(Fitted):
-    optional = True
-
     captions: Tensor  # [1] how many were counted, or empty
     words: Tensor  # [V, 4] each word's uses, endings, uses as a step, and the sum of those steps' places
     steps: Tensor  # [N, 3] a step, a later one, and their count
     neighbours: Tensor  # [N, 3] a word, the next one, and their count
     endings: Tensor  # [N, 3] the last two words, and their count
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__(tuning)
         for name in ("captions", "words", "steps", "neighbours", "endings"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.int32))
 
@@ -44,7 +42,9 @@ class Statistics(Fitted):
         different, times = map(torch.from_numpy, np.unique(captions.numpy(), axis=0, return_counts=True))
         different, times, size = different.long(), times * repeats, len(is_step)
         parts = different.split(CAPTIONS_A_PASS)
-        plans = torch.cat([kept_words(own, is_step[own] & first_uses(own), MAX_STEPS) for own in parts])
+        plans = torch.cat(
+            [kept_words(own, is_step[own] & first_uses(own), self.tuning.max_steps) for own in parts]
+        )
         first, later = torch.triu_indices(plans.shape[1], plans.shape[1], 1)
         padded = F.pad(different, (2, 0), value=PAD)
         end = (padded == EOS).byte().argmax(dim=1, keepdim=True).clamp(min=2)
@@ -91,8 +91,8 @@ class Statistics(Fitted):
         follows = np.pad(counts[at] * (pairs[at] == codes) / uses[words[:-1]], (0, ORDERS))
         chances = [follows[order : order + len(words)] for order in range(ORDERS - 1)]
         rates = np.cumprod([uses[words] / int(self.captions), *chances], axis=0)
-        shares = -np.expm1(-CAPTIONS_A_DOCUMENT * rates[code_grid(sentences) != NO_CODE])
-        return -np.log(shares.clip(min=RAREST))
+        shares = -np.expm1(-self.tuning.unlike_references * rates[code_grid(sentences) != NO_CODE])
+        return -np.log(shares.clip(min=self.tuning.rarest))
 
     @cached_property
     def _chain(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Stage 1: the writer learns to turn plans into sentences, from captions alone."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -47,6 +47,7 @@ class TextBatches(Examples):
 
 
 class TextStage(Stage[TextSettings]):
+    model: WordPlan
     Settings = TextSettings
     trains = ("writer",)
     writes = False
@@ -57,7 +58,7 @@ class TextStage(Stage[TextSettings]):
     def __init__(self, model: nn.Module, settings: TextSettings, task: Task) -> None:
         super().__init__(model, settings, task)
         vocabulary = task.dataset.vocabulary
-        corpus = read_corpus(task.dataset, cast(WordPlan, model).config.text)
+        corpus = read_corpus(task.dataset, self.model.config.text)
         self.examples = TextBatches(encoded(corpus, vocabulary, task.max_words))
         content = content_words(vocabulary.words, function_words(corpus))
         self.register_buffer("content", content, persistent=False)
@@ -73,7 +74,7 @@ class TextStage(Stage[TextSettings]):
         words, share = batch.captions.words, batch.share
         draws = torch.rand(share.captions, self.task.max_words + 2, generator=self.generator)
         own = draws[share.first_caption :][: len(words)]
-        return share.mean(writing_loss(cast(WordPlan, self.model), words, self.content, own), share.captions)
+        return share.mean(writing_loss(self.model, words, self.content, own), share.captions)
 
     def validate(self, batch: Batch) -> None:
         self.log_mean("caption_loss", self.loss(batch), batch.share.captions)

@@ -15,17 +15,16 @@ from captionplan.backbones.siglip2 import TextTower
 from captionplan.data.batch import Regions
 from captionplan.data.image import FeatureKind
 from captionplan.methods.wordplan.fitted import Fitted
+from captionplan.methods.wordplan.settings import Tuning
 
 CUES = 5
-SCALE = 50  # which brings differences between cosines near 1
-PROMPT = "a photo of {}."
 
 
-def word_vectors(kind: FeatureKind, words: Sequence[str]) -> Tensor:
+def word_vectors(kind: FeatureKind, words: Sequence[str], prompt: str) -> Tensor:
     """[W, F], or none for features that are in no text tower's space."""
     if kind.source["name"] != "siglip2" or not words:
         return torch.zeros(0)
-    return _text_tower(kind.source["model"]).embed_cached([PROMPT.format(word) for word in words])
+    return _text_tower(kind.source["model"]).embed_cached([prompt.replace("{}", word) for word in words])
 
 
 _text_tower = lru_cache(1)(TextTower)
@@ -37,8 +36,8 @@ class Tower(Fitted):
     spreads: Tensor  # [2 W]
     centre: Tensor  # [F] the mean direction of the training photos
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__(tuning)
         self.register_buffer("vectors", torch.zeros(0, dtype=torch.half))
         for name in ("means", "spreads", "centre"):
             self.register_buffer(name, torch.zeros(0))
@@ -66,7 +65,7 @@ class Tower(Fitted):
         means, spreads = self.means.view(2, -1), self.spreads.view(2, -1)
         vectors, lead = vectors.to(self.centre), (means - means[0]).mean(dim=1, keepdim=True)
         typical = spreads.median(dim=1, keepdim=True).values.expand(-1, len(vectors))
-        tower = Tower().to(self.centre.device)
+        tower = Tower(self.tuning).to(self.centre.device)
         tower.store(
             vectors=torch.cat([self.vectors.float(), vectors]),
             means=torch.cat([means, vectors @ self.centre + lead], dim=1).flatten(),
@@ -87,7 +86,12 @@ class Tower(Fitted):
         centred = self._centred(matches)
         behind_best = matches[:, :1] - matches[:, :1].amax(dim=2, keepdim=True)
         return torch.cat(
-            [SCALE * centred, centred / self.spreads.view(2, -1), SCALE / 2 * behind_best], dim=1
+            [
+                self.tuning.cue_scale * centred,
+                centred / self.spreads.view(2, -1),
+                self.tuning.cue_scale / 2 * behind_best,
+            ],
+            dim=1,
         )
 
     def _centred(self, matches: Tensor) -> Tensor:

@@ -6,21 +6,19 @@ Shapes: B images, K typed words that the planner does not score, V vocabulary, W
 import re
 from collections.abc import Iterable
 from itertools import compress
-from typing import cast
 
 from torch import Tensor
 
 from captionplan.annotate.lexicon import singular
 from captionplan.data.batch import Regions
 from captionplan.data.vocabulary import UNK
-from captionplan.methods.model import TrainedModel
+from captionplan.methods.base import Method
 from captionplan.methods.request import Request
 from captionplan.methods.steps import PlanStep, ScoredStep
 from captionplan.methods.wordplan.network import WordPlan
 from captionplan.methods.wordplan.tower import word_vectors
 
 ENDINGS = ("ing", "ed", "s")  # that a stand-in shares with its word, so that the sentence fits both
-SURE_ENOUGH = 0.05  # a probability at which no word is doubted, however common it is
 
 
 class PlanWords:
@@ -29,10 +27,10 @@ class PlanWords:
     With no text tower to find that, it gets an id from V on, which the writer copies.
     """
 
-    def __init__(self, model: TrainedModel, regions: Regions, likely: Tensor, request: Request) -> None:
+    def __init__(self, model: Method[WordPlan], regions: Regions, likely: Tensor, request: Request) -> None:
         """`likely` [B, W] are the plan words' probabilities."""
-        self.planner = cast(WordPlan, model.network).planner
-        self.known = model.checkpoint.vocabulary.words
+        self.planner = model.network.planner
+        self.known = model.vocabulary.words
         self.words = list(self.known)
         self.ids = {word: i for i, word in enumerate(self.known) if i > UNK}
         self.functional = function_words_of(model)
@@ -43,7 +41,7 @@ class PlanWords:
         typed = list(dict.fromkeys(word for step in request.plan for word in step.words))
         unscored = [word for word in typed if word not in self.likely and self.is_content(word)]
         if unscored and self.planner.tower.present:
-            vectors = word_vectors(model.checkpoint.kind, unscored)
+            vectors = word_vectors(model.checkpoint.kind, unscored, model.network.tuning.prompt)
             found = self.planner.other_words(regions, vectors)
             self.likely |= dict(zip(unscored, found.T.cpu(), strict=True))
             self.usual |= dict.fromkeys(unscored, min(self.usual.values()))
@@ -81,7 +79,10 @@ class PlanWords:
     def is_doubted(self, step: PlanStep, image: int) -> bool:
         """Whether one of its words is unlikely, and less likely than for an average photo."""
         scored = (word for word in step.words if word in self.likely)
-        return any(self.likely[word][image] < min(self.usual[word], SURE_ENOUGH) for word in scored)
+        return any(
+            self.likely[word][image] < min(self.usual[word], self.planner.library.tuning.sure_enough)
+            for word in scored
+        )
 
     def text(self, ids: Iterable[int]) -> str:
         """The writer knows nothing of how a new word begins, so its English article is put right."""
@@ -96,9 +97,9 @@ class PlanWords:
         return word >= len(self.known) or self.words[word] != self.known[word]
 
 
-def function_words_of(model: TrainedModel) -> set[str]:
-    content = cast(WordPlan, model.network).planner.library.content
-    return set(compress(model.checkpoint.vocabulary.words, (~content).tolist()))
+def function_words_of(model: Method[WordPlan]) -> set[str]:
+    content = model.network.planner.library.content
+    return set(compress(model.vocabulary.words, (~content).tolist()))
 
 
 def _ending(word: str) -> str:

@@ -12,10 +12,7 @@ from stop_words import AVAILABLE_LANGUAGES, get_stop_words
 from torch import Tensor
 
 from captionplan.data.vocabulary import EOS, PAD, UNK
-
-MAX_STEPS = 8  # in a plan that the writer is trained on
-LEAST_KEPT, MOST_KEPT = 0.2, 1.1  # the share of a caption's steps, which is drawn between these
-HIDDEN = 0.02  # the share of steps that become UNK, so that the writer can place a word it never saw
+from captionplan.methods.wordplan.settings import Tuning
 
 # Shorter than the usual English lists, which hold words that a plan needs, such as "two" and "small".
 FUNCTION_WORDS = frozenset(
@@ -54,16 +51,16 @@ def kept_words(words: Tensor, keep: Tensor, most: int) -> Tensor:
     return words.masked_fill(~keep, PAD).gather(-1, order)
 
 
-def training_plans(words: Tensor, content: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+def training_plans(words: Tensor, content: Tensor, draws: Tensor, tuning: Tuning) -> tuple[Tensor, Tensor]:
     """The captions [S, T], with a few words hidden, and for each some of its content words, in order.
 
     `draws` [S, T + 1] are uniform in [0, 1).
     """
-    share = LEAST_KEPT + (MOST_KEPT - LEAST_KEPT) * draws[:, :1]
+    share = tuning.least_kept + (tuning.most_kept - tuning.least_kept) * draws[:, :1]
     chance = draws[:, 1 : words.shape[1] + 1]
     keep = content[words] & first_uses(words) & (chance < share)
-    words = words.masked_fill(keep & (chance < HIDDEN * share), UNK)
-    return words, kept_words(words, keep, MAX_STEPS)
+    words = words.masked_fill(keep & (chance < tuning.hidden_steps * share), UNK)
+    return words, kept_words(words, keep, tuning.max_steps)
 
 
 def follows(plan: Sequence[object], caption: Sequence[object]) -> bool:

@@ -13,12 +13,10 @@ from torch import Tensor, nn
 from captionplan.data.packing import Packing
 from captionplan.data.vocabulary import BOS, PAD, UNK
 from captionplan.methods.wordplan.settings import WordPlanConfig
-from captionplan.methods.wordplan.words import MAX_STEPS
 from captionplan.models.layers.decoder import Decoder
 from captionplan.runtime.linear import Linear
 
 SAID, WAITING, LATER = range(3)
-COPY_SCALE = 4
 
 
 class Memory(NamedTuple):
@@ -31,11 +29,11 @@ class Memory(NamedTuple):
 class PlanWriter(nn.Module):
     def __init__(self, config: WordPlanConfig, vocabulary: int) -> None:
         super().__init__()
-        width = config.width
+        width, self.tuning = config.width, config.tuning
         self.ordered, self.vocabulary, self.scale = config.plan != "unordered", vocabulary, width**0.5
         self.output = Linear(width, vocabulary)  # whose rows are the words' embeddings too
-        self.places = nn.Embedding(MAX_STEPS + 1, width)
-        self.steps_left = nn.Embedding(MAX_STEPS + 1, width)
+        self.places = nn.Embedding(self.tuning.max_steps + 1, width)
+        self.steps_left = nn.Embedding(self.tuning.max_steps + 1, width)
         self.next_step = Linear(width, width)
         self.decoder = Decoder(config.layer, config.decoder_layers)
         self.copy = Linear(width, 3)
@@ -50,7 +48,9 @@ class PlanWriter(nn.Module):
         """`regions` [R, N, D] and their `mask` are left out for captions that have no photo."""
         plans = plans[:, : max(1, int((plans != PAD).sum(dim=1).max()))]
         steps = F.pad(plans, (1, 0), value=BOS)  # so that there is something to attend to with no plan
-        places = torch.arange(steps.shape[1], device=plans.device).clamp(max=MAX_STEPS if self.ordered else 1)
+        places = torch.arange(steps.shape[1], device=plans.device).clamp(
+            max=self.tuning.max_steps if self.ordered else 1
+        )
         states, real = self.embed(steps) + self.places(places), steps != PAD
         if regions is not None and mask is not None:
             states, real = torch.cat([states, regions], dim=1), torch.cat([real, mask], dim=1)
@@ -82,7 +82,7 @@ class PlanWriter(nn.Module):
             wanted = self.embed((plans * waiting).sum(dim=-1))
         else:
             wanted = (self.embed(plans) * F.normalize(waiting.float(), dim=-1)[..., None]).sum(dim=-2)
-        left = unsaid.sum(dim=-1).clamp(max=MAX_STEPS)
+        left = unsaid.sum(dim=-1).clamp(max=self.tuning.max_steps)
         return self.embed(previous) + self.next_step(wanted) + self.steps_left(left)
 
     def logits(self, hidden: Tensor, plans: Tensor, unsaid: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ class PlanWriter(nn.Module):
         waiting, known = self.waiting(unsaid), self._known(plans)
         state = torch.where(waiting, WAITING, torch.where(unsaid, LATER, SAID))
         counts = waiting | ((known != PAD) & (known != UNK))
-        gains = COPY_SCALE * self.copy(hidden).gather(-1, state) * counts
+        gains = self.tuning.copy_scale * self.copy(hidden).gather(-1, state) * counts
         logits = self.output(hidden)
         return logits.scatter_add(-1, known, gains.to(logits.dtype))
 

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from captionplan.data.batch import Regions, RelatedRegions
+from captionplan.data.batch import Regions
 from captionplan.data.image import PREDICATES
 from captionplan.errors import InputError
 
@@ -53,7 +53,7 @@ def nearest_edges(regions: Regions, each: int) -> Tensor:
 
 def scene_edges(regions: Regions) -> Tensor:
     """[B, E, 3] subject, object and predicate."""
-    if not isinstance(regions, RelatedRegions):
+    if regions.relations is None:
         raise InputError("This model reads scene graphs. Give it a dataset from `prepare --scene-graphs`.")
     return regions.relations
 
