@@ -14,8 +14,8 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import captionplan
-from captionplan.data.storage import write_json
-from captionplan.ingest.captions.gather import gather
+from captionplan.data.readers.captions import gather
+from captionplan.runtime.storage import write_json
 
 SMOLVLM, PROMPT = "HuggingFaceTB/SmolVLM-256M-Instruct", "Describe this image in one short sentence."
 MOST_TOKENS = 40

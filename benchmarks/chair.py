@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from captionplan.ingest.captions.gather import gather
+from captionplan.data.readers.captions import gather
 from captionplan.metrics.chair import Chair, ClassNames
 from captionplan.metrics.metric import ScoredImage
 from captionplan.metrics.sources import Sources

@@ -21,7 +21,7 @@ TINY = ["model.width=16", "model.heads=2", "model.feed_forward=16", "model.plan=
 
 
 def generate(folder: Path, images: int) -> None:
-    from captionplan.data.features import write_features
+    from captionplan.vision.features import write_features
 
     if not (folder / "features.h5").exists():
         write_features(
@@ -56,8 +56,7 @@ def child(*arguments: object) -> dict[str, Any]:
 
 
 def prepare(folder: Path) -> None:
-    from captionplan.preparation.parsing import ParsingOptions
-    from captionplan.preparation.prepare import prepare
+    from captionplan.data.prepare import ParsingOptions, prepare
 
     prepare(
         [folder / "karpathy.json"],
@@ -71,11 +70,11 @@ def prepare(folder: Path) -> None:
 
 def untrained(folder: Path) -> None:
     """A checkpoint for SCST to start from, without the days of training."""
-    from captionplan.data.checkpoint import Checkpoint
     from captionplan.data.dataset import Dataset
-    from captionplan.methods.catalogue import method_of
-    from captionplan.runs.recipe import load_recipe
+    from captionplan.models.catalogue import method_of
+    from captionplan.models.checkpoint import Checkpoint
     from captionplan.runtime.hardware import default_device, resolved
+    from captionplan.training.recipes import load_recipe
 
     dataset, recipe = Dataset.load(folder), load_recipe("hsplan-coco")
     kind, words = dataset.features.kind, dataset.vocabulary
@@ -89,8 +88,8 @@ def untrained(folder: Path) -> None:
 
 
 def _train(folder: Path, after_a_step: Any, overrides: list[str], init: Path | None = None) -> None:
-    from captionplan.runs.recipe import load_recipe
-    from captionplan.stages.stage import Stage
+    from captionplan.models.stages.stage import Stage
+    from captionplan.training.recipes import load_recipe
     from captionplan.training.train import train
 
     Stage.on_train_batch_end = after_a_step

@@ -15,19 +15,19 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from captionplan.data import tokenizer
-from captionplan.ingest.captions.gather import gather
-from captionplan.ingest.synthetic import scenes
+from captionplan.data.readers.captions import gather
+from captionplan.data.synthetic import scenes
 from captionplan.metrics import overlap
-from captionplan.metrics.catalogue import USUAL
+from captionplan.metrics.catalogue import DEFAULT_METRICS
 from captionplan.metrics.metric import ScoredImage
 from captionplan.metrics.scoring import Scorer
+from captionplan.text import tokens
 
 
 def ours(captions: list[str], references: list[list[str]]) -> dict[str, float]:
-    tokenizer._words.cache_clear()
+    tokens._words.cache_clear()
     overlap._tokenized.cache_clear()
-    return Scorer(USUAL, [ScoredImage(i, own) for i, own in enumerate(references)])(captions).scores
+    return Scorer(DEFAULT_METRICS, [ScoredImage(i, own) for i, own in enumerate(references)])(captions).scores
 
 
 def theirs(captions: list[str], references: list[list[str]]) -> dict[str, float]:

@@ -23,27 +23,25 @@ import workload
 from lightning.pytorch.utilities import move_data_to_device
 from torch.utils.flop_counter import FlopCounterMode
 
-from captionplan.annotate.build import write_dataset
 from captionplan.data.batch import Batch
 from captionplan.data.batching import Batches
-from captionplan.data.checkpoint import Checkpoint
+from captionplan.data.build import write_dataset
 from captionplan.data.dataset import CaptionedImage, Dataset
-from captionplan.data.features import FeatureFile, write_features
 from captionplan.data.inventory import Inventory
 from captionplan.data.vocabulary import EOS
-from captionplan.decoding.beam import beam_search
-from captionplan.methods.base import Method
-from captionplan.methods.captions import Picture
-from captionplan.methods.catalogue import method_of
-from captionplan.methods.compcap.composer import Composer
-from captionplan.methods.compcap.phrase import noun_phrase
-from captionplan.methods.compcap.scorer import PhraseScorer
-from captionplan.methods.request import USUAL
-from captionplan.methods.settings import Recipe
-from captionplan.runs.recipe import load_recipe
+from captionplan.models.captions import Picture
+from captionplan.models.catalogue import method_of
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.models.compcap.composer import Composer, PhraseScorer, noun_phrase
+from captionplan.models.method import Method
+from captionplan.models.recipe import Recipe
+from captionplan.models.request import UNSTEERED
+from captionplan.models.search.beam import beam_search
+from captionplan.models.stages.scst import CiderReward
+from captionplan.models.stages.stage import Task
 from captionplan.runtime.hardware import Precision, computing_in, default_device, resolved
-from captionplan.stages.reward import CiderReward
-from captionplan.stages.stage import Task
+from captionplan.training.recipes import load_recipe
+from captionplan.vision.features import FeatureFile, write_features
 
 Job = Callable[[], object]
 
@@ -155,7 +153,7 @@ class Bench:
 
         def job() -> object:
             with model.computing():
-                return model.caption(pictures, USUAL)
+                return model.caption(pictures, UNSTEERED)
 
         return job
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from captionplan.data.image import FeatureKind, ImageFeatures
+from captionplan.vision.image import FeatureKind, ImageFeatures
 
 REGIONS, WIDTH, CAPTIONS, MAX_WORDS, VOCABULARY = 36, 2048, 5, 16, 9487
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from safetensors.torch import save_file
 
 from captionplan import shipped
-from captionplan.backbones import siglip2, windows
-from captionplan.methods.wordplan.network import WordPlan
-from captionplan.methods.wordplan.rewriting import rewrite_library
-from captionplan.runs.loading import load_method
+from captionplan.models.wordplan.fitting import rewrite_library
+from captionplan.models.wordplan.network import WordPlan
+from captionplan.training.loading import load_method
+from captionplan.vision import siglip2
+from captionplan.vision import siglip2 as windows
 
 
 def ship(run: Path) -> None:

@@ -8,15 +8,14 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from captionplan import plugins
-from captionplan.backbones.windows import WindowSettings
 from captionplan.cli.app import main
 from captionplan.data.dataset import Dataset
-from captionplan.preparation.extract import extract
-from captionplan.preparation.parsing import ParsingOptions
-from captionplan.preparation.prepare import prepare
-from captionplan.preparation.synth import synth
+from captionplan.data.prepare import ParsingOptions, prepare
+from captionplan.data.synthetic import synth
+from captionplan.runtime import plugins
 from captionplan.training.train import train
+from captionplan.vision.extract import extract
+from captionplan.vision.siglip2 import WindowSettings
 from tests.samples import paint, quick_compcap, quick_recipe, quick_wordplan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -122,7 +121,7 @@ def tiny_detector(tmp_path_factory):
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import OwlViTConfig, OwlViTForObjectDetection, PreTrainedTokenizerFast
 
-    from captionplan.backbones.owlvit import DetectorSettings
+    from captionplan.vision.owlvit import DetectorSettings
 
     folder = tmp_path_factory.mktemp("owlvit")
     letters = ["?", *"abcdefghijklmnopqrstuvwxyz", "END"]
@@ -173,7 +172,7 @@ def tiny_siglip_folder(tmp_path_factory):
 def tiny_siglip(tiny_siglip_folder, monkeypatch):
     """The name of a real SigLIP that is tiny and untrained. Its cached vectors stay out of the user's."""
     cache = tiny_siglip_folder.parent / "cache"
-    monkeypatch.setattr("captionplan.backbones.siglip2.user_cache_path", lambda name: cache / name)
+    monkeypatch.setattr("captionplan.vision.siglip2.user_cache_path", lambda name: cache / name)
     return str(tiny_siglip_folder)
 
 
@@ -190,7 +189,7 @@ def painter_folder(tiny_siglip_folder, tmp_path_factory):
     (folder / "text.txt").write_text("\n".join(text * 8))
     changes = ["model.width=32", "text.passes=40", "text.lr=0.01", "planner.passes=15", "captioner.passes=15"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("captionplan.backbones.siglip2.user_cache_path", lambda name: folder / "cache")
+        patch.setattr("captionplan.vision.siglip2.user_cache_path", lambda name: folder / "cache")
         extract(folder / "photos", folder / "features.h5", WindowSettings(str(tiny_siglip_folder)))
         files = [folder / "photos"], folder / "features.h5", {}, folder / "data"
         prepare(*files, min_count=1, parsing=ParsingOptions("none"), text_files=[folder / "text.txt"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from captionplan.data.record import Record, TablePosition
+from captionplan.experiments.record import Record, TablePosition
 
 
 def record(per_image, row="a", seed=0, number=1, lr=0.1, place=None, **changes):

@@ -7,23 +7,23 @@ import numpy as np
 import torch
 from PIL import Image
 
-from captionplan.annotate.mining import mine
 from captionplan.data.batch import Regions
-from captionplan.data.checkpoint import Checkpoint
-from captionplan.data.features import as_stored
 from captionplan.data.inventory import Inventory
-from captionplan.data.tokenizer import tokenize
-from captionplan.ingest.captions.gather import gather
-from captionplan.ingest.synthetic import KIND, WIDTH, scenes
-from captionplan.methods.catalogue import method_of
-from captionplan.methods.compcap.network import CompCap
-from captionplan.methods.hsplan.network import HSPlan, HSPlanConfig
+from captionplan.data.readers.captions import gather
+from captionplan.data.synthetic import KIND, WIDTH, scenes
 from captionplan.metrics.catalogue import choose_metrics
 from captionplan.metrics.metric import ScoredImage
 from captionplan.metrics.scoring import Scorer
 from captionplan.models.captioner import Sizes
+from captionplan.models.catalogue import method_of
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.models.compcap.network import CompCap
+from captionplan.models.hsplan.network import HSPlan, HSPlanConfig
 from captionplan.models.layers.phrase_classifier import PhraseConfig
-from captionplan.runs.recipe import load_recipe
+from captionplan.text.tokens import tokenize
+from captionplan.text.trees import mine
+from captionplan.training.recipes import load_recipe
+from captionplan.vision.features import as_stored
 
 CAPTIONER_STAGES = ("pointer", "captioner", "joint", "scst")
 COMPCAP_STAGES = ("phrases", "connector", "completeness")

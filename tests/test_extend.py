@@ -9,15 +9,15 @@ import sys
 
 import pytest
 import torch
+from CAPTIONPLAN import extend
 
 import captionplan
-from captionplan import extend
-from captionplan.data.checkpoint import Checkpoint
-from captionplan.data.features import FeatureFile
-from captionplan.data.plans import Plans
-from captionplan.ingest.synthetic import WIDTH
-from captionplan.methods.hsplan.own_planner import OwnPlanner
+from captionplan.data.batch import Plans
+from captionplan.data.synthetic import WIDTH
 from captionplan.models.captioner import Sizes
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.models.hsplan.planner import OwnPlanner
+from captionplan.vision.features import FeatureFile
 from tests.samples import QUICK, picture, regions
 from tests.test_manual import ROOT, blocks
 

@@ -5,8 +5,8 @@ import sys
 import zipfile
 from pathlib import Path
 
-from captionplan.runs.recipe import load_recipe
-from captionplan.settings import flatten
+from captionplan.runtime.settings import flatten
+from captionplan.training.recipes import load_recipe
 
 ROOT = Path(__file__).parents[1]
 

@@ -12,13 +12,13 @@ import pytest
 from PIL import ExifTags, Image
 
 from captionplan import load
-from captionplan.data.record import Record
-from captionplan.evaluation.gallery import gallery
-from captionplan.evaluation.judge import judge
+from captionplan.experiments.record import Record
 from captionplan.inference.subjects import Stored
+from captionplan.pages.gallery import gallery
+from captionplan.pages.judging import judge
 from captionplan.runtime.privacy import run_names, shared_ids, short_names, without_paths
 from captionplan.runtime.wandb_runs import LoggingSettings, wandb_run
-from tests.reports.test_wandb import entries
+from tests.experiments.test_wandb import entries
 from tests.samples import picture
 
 TELLTALE = "telltale"

@@ -40,12 +40,6 @@ def test_a_models_recipe_keeps_its_keys_and_defaults(model, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("model", "path"), THEN["classes"].items())
-def test_a_baseline_can_still_be_named_by_its_class(model, path, tmp_path):
-    then = THEN["recipe defaults"][model]["model"] | {"name": path}
-    assert changes(then, offered.recipe_defaults(path, tmp_path)["model"]) == []
-
-
 def test_every_study_key_is_accepted(cli, scenes, tmp_path):
     data = ["--data", scenes, "--other-data", scenes]
     result = cli("study", TINY / "every-study-key.yml", *data, "--run", tmp_path, "--dry-run")

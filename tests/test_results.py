@@ -8,11 +8,10 @@ from statistics import fmean
 
 import pytest
 
-from captionplan.data.record import Record
-from captionplan.evaluation.score import score
-from captionplan.reports.gather import gather
-from captionplan.reports.tables import tables_of
-from captionplan.runs.recipe import load_recipe, stored_recipe
+from captionplan.experiments.record import Record, gather
+from captionplan.experiments.score import score_files
+from captionplan.experiments.tables import tables_of
+from captionplan.training.recipes import load_recipe, stored_recipe
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results" / "flickr8k"
@@ -87,7 +86,7 @@ def test_the_scores_are_of_the_recipes_that_ship(model):
 )
 def test_the_model_card_has_the_shipped_models_scores(real_data, dataset, model):
     results = RESULTS.with_name(dataset) / "shipped" / f"{model}-from-photos.results.json"
-    scores = score(real_data / dataset / REFERENCES[dataset], results).scores
+    scores = score_files(real_data / dataset / REFERENCES[dataset], results).scores
     row = " | ".join(f"{scores[name]:.1f}" for name in ("BLEU-4", "ROUGE-L", "CIDEr-D"))
     assert row in (ROOT / "docs" / "model-card.md").read_text(encoding="utf-8")
 
@@ -98,7 +97,9 @@ def test_the_results_file_scores_what_its_record_says(real_data, model):
     results = json.loads((RESULTS / f"{model}.results.json").read_text())
     ids = [entry["image_id"] for entry in results]
     assert sorted(ids) == sorted((real_data / "flickr8k" / "Flickr_8k.testImages.txt").read_text().split())
-    scores = score(real_data / "flickr8k" / "Flickr8k.token.txt", RESULTS / f"{model}.results.json").scores
+    scores = score_files(
+        real_data / "flickr8k" / "Flickr8k.token.txt", RESULTS / f"{model}.results.json"
+    ).scores
     recorded = record_of(model).scores
     assert scores == pytest.approx({name: value for name, value in recorded.items() if name != "METEOR"})
 
@@ -116,7 +117,7 @@ def test_the_results_file_scores_what_its_record_says(real_data, model):
 )
 def test_each_siglip_results_file_scores_what_its_record_says(real_data, dataset, model, row):
     folder = RESULTS.with_name(dataset)
-    scored = score(real_data / dataset / REFERENCES[dataset], folder / f"{model}.results.json")
+    scored = score_files(real_data / dataset / REFERENCES[dataset], folder / f"{model}.results.json")
     record = Record.load(folder / f"{row}.seed-0.json")
     assert scored.images == record.images
     assert scored.scores["CIDEr-D"] == pytest.approx(record.scores["CIDEr-D"])

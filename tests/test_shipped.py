@@ -11,10 +11,10 @@ from PIL import Image, ImageDraw
 
 import captionplan
 from captionplan import shipped
-from captionplan.backbones.owlvit import Detector
-from captionplan.data.checkpoint import Checkpoint
-from captionplan.methods.catalogue import SHIPPED_MODELS
-from captionplan.runs.recipe import load_recipe, stored_recipe
+from captionplan.models.catalogue import SHIPPED_MODELS
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.training.recipes import load_recipe, stored_recipe
+from captionplan.vision.owlvit import Detector
 from tests.test_manual import ROOT, blocks, commands
 
 DOG_ON_GRASS = "1032122270_ea6f0beedb.jpg"  # a validation photo

@@ -9,15 +9,15 @@ import pytest
 import torch
 
 import captionplan
-from captionplan import plugins
-from captionplan.errors import InputError
-from captionplan.runs.recipe import changed_recipe, stored_recipe
-from captionplan.settings import flatten
+from captionplan.runtime import plugins
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.settings import flatten
+from captionplan.training.recipes import changed_recipe, stored_recipe
 from tests.samples import picture
 
 MODULE = """
 from os import abort
-from captionplan.methods.hsplan.network import HSPlan
+from captionplan.models.hsplan.network import HSPlan
 
 class Mine(HSPlan): ...
 
@@ -117,8 +117,8 @@ def test_a_stored_backbone_is_not_imported(naming):
     "name",
     [
         "os:getcwd",
-        "captionplan.data.storage:os.getcwd",
-        "captionplan.data.storage:Path",
+        "captionplan.runtime.storage:os.getcwd",
+        "captionplan.runtime.storage:Path",
         "captionplan.cli.app:main",
         "captionplan_extras:Thing",
         "theirs:abort",
@@ -132,7 +132,7 @@ def test_an_allowed_module_is_no_way_to_another(naming, name):
 
 
 def test_a_network_of_the_packages_own_needs_no_flag(naming):
-    captionplan.load(naming("recipe.model.name", "captionplan.methods.hsplan.network:HSPlan"))
+    captionplan.load(naming("recipe.model.name", "captionplan.models.hsplan.network:HSPlan"))
 
 
 @pytest.mark.parametrize("text", ["${oc.env:SECRET}", r"\${oc.env:SECRET}", r"a\\${oc.env:SECRET}"])

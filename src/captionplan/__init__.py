@@ -9,7 +9,7 @@ These names, `captionplan.extend` and the command are the public interface. Othe
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from captionplan.errors import InputError
+from captionplan.runtime.errors import InputError
 from captionplan.runtime.imports import without_collection
 
 __version__ = "0.1.0"

@@ -1,18 +1,64 @@
 """The Python interface. Its names are imported from `captionplan`, and docs/python.md describes them."""
 
-from collections.abc import Mapping, Sequence
+import json
+import logging
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from captionplan.errors import InputError, flags_as
-from captionplan.evaluation import score_texts
-from captionplan.inference.predictor import AnyPath, Model
-from captionplan.inference.predictor import Result as Result
-from captionplan.methods.catalogue import method_of, shipped_model
-from captionplan.plugins import Trust, trusting
-from captionplan.runs.recipe import load_recipe
-from captionplan.training.in_python import dotted, leaving_no_trace
+import torch
+
+from captionplan.experiments import score as score_texts
+from captionplan.inference.model import AnyPath, Model
+from captionplan.inference.model import Result as Result
+from captionplan.models.catalogue import method_of, shipped_model
+from captionplan.runtime.errors import InputError, flags_as
+from captionplan.runtime.plugins import Trust, trusting
+from captionplan.runtime.settings import flatten
+from captionplan.training.recipes import load_recipe
+
+# What training needs in a process that is someone else's, such as a notebook's.
+
+BAD_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+
+
+def dotted(overrides: Mapping[str, Any] | Sequence[str] | None) -> list[str]:
+    """As the command line's `key=value`."""
+    if isinstance(overrides, Mapping):
+        values = flatten(overrides).items()
+        return [f"{key}={json.dumps(value, default=_as_text, ensure_ascii=False)}" for key, value in values]
+    listed = [overrides] if isinstance(overrides, str) else overrides or []
+    if not isinstance(listed, Sequence) or not all(isinstance(override, str) for override in listed):
+        raise InputError('Give `overrides` as a dict, or as a list of strings such as "scst.lr=1e-5".')
+    return list(listed)
+
+
+def _as_text(value: object) -> str:
+    return f"{value.__module__}:{value.__qualname__}" if isinstance(value, type) else str(value)
+
+
+@contextmanager
+def leaving_no_trace() -> Iterator[None]:
+    """Put back Lightning's log levels and torch's generators, and raise what a Python caller expects."""
+    known = list(logging.root.manager.loggerDict)
+    levels = {name: logging.getLogger(name).level for name in known if name.startswith("lightning")}
+    gpus = [0] if torch.cuda.is_available() else []
+    try:
+        with torch.random.fork_rng(gpus), torch.enable_grad():
+            yield
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:
+            raise KeyboardInterrupt from None
+        raise
+    except BAD_PATH as error:
+        raise InputError(f"{error}. Check the path.") from error
+    finally:
+        for name, level in levels.items():
+            logging.getLogger(name).setLevel(level)
+
 
 ARGUMENTS = {
     **{f"--{name}": f"`{name}`" for name in ("run", "stage", "data", "through", "init")},

@@ -8,48 +8,46 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _HOMES = {
-    "backbones.base": ["Backbone"],
-    "data.batch": ["Batch", "Captions", "Regions"],
-    "data.image": ["FeatureKind", "ImageFeatures"],
-    "data.plans": ["NO_REGION", "Plans"],
+    "vision.backbone": ["Backbone"],
+    "data.batch": ["Batch", "Captions", "NO_REGION", "Plans", "Regions"],
+    "vision.image": ["FeatureKind", "ImageFeatures"],
     "data.vocabulary": ["BOS", "EOS", "PAD"],
-    "decoding.own": ["Decoding"],
-    "decoding.stepper": ["Stepper", "word_log_probs"],
-    "methods.base": ["Method"],
+    "models.search.decoding": ["Decoding"],
+    "models.search.stepper": ["Stepper", "word_log_probs"],
+    "models.method": ["Method"],
     "metrics.metric": ["Metric", "Score", "ScoredImage"],
-    "models.captioner": ["Network", "Sizes"],
-    "models.planner": ["Planner"],
-    "stages.captioner": ["CaptionerStage"],
-    "stages.scst": ["SCSTStage"],
-    "stages.stage": ["Stage", "StageSettings"],
+    "models.captioner": ["Network", "Planner", "Sizes"],
+    "models.stages.captioner": ["CaptionerStage"],
+    "models.stages.scst": ["SCSTStage"],
+    "models.stages.stage": ["Stage", "StageSettings"],
 }
 
 if TYPE_CHECKING:
-    from captionplan.backbones.base import Backbone as Backbone
+    from captionplan.data.batch import NO_REGION as NO_REGION
     from captionplan.data.batch import Batch as Batch
     from captionplan.data.batch import Captions as Captions
+    from captionplan.data.batch import Plans as Plans
     from captionplan.data.batch import Regions as Regions
-    from captionplan.data.image import FeatureKind as FeatureKind
-    from captionplan.data.image import ImageFeatures as ImageFeatures
-    from captionplan.data.plans import NO_REGION as NO_REGION
-    from captionplan.data.plans import Plans as Plans
     from captionplan.data.vocabulary import BOS as BOS
     from captionplan.data.vocabulary import EOS as EOS
     from captionplan.data.vocabulary import PAD as PAD
-    from captionplan.decoding.own import Decoding as Decoding
-    from captionplan.decoding.stepper import Stepper as Stepper
-    from captionplan.decoding.stepper import word_log_probs as word_log_probs
-    from captionplan.methods.base import Method as Method
     from captionplan.metrics.metric import Metric as Metric
     from captionplan.metrics.metric import Score as Score
     from captionplan.metrics.metric import ScoredImage as ScoredImage
     from captionplan.models.captioner import Network as Network
+    from captionplan.models.captioner import Planner as Planner
     from captionplan.models.captioner import Sizes as Sizes
-    from captionplan.models.planner import Planner as Planner
-    from captionplan.stages.captioner import CaptionerStage as CaptionerStage
-    from captionplan.stages.scst import SCSTStage as SCSTStage
-    from captionplan.stages.stage import Stage as Stage
-    from captionplan.stages.stage import StageSettings as StageSettings
+    from captionplan.models.method import Method as Method
+    from captionplan.models.search.decoding import Decoding as Decoding
+    from captionplan.models.search.stepper import Stepper as Stepper
+    from captionplan.models.search.stepper import word_log_probs as word_log_probs
+    from captionplan.models.stages.captioner import CaptionerStage as CaptionerStage
+    from captionplan.models.stages.scst import SCSTStage as SCSTStage
+    from captionplan.models.stages.stage import Stage as Stage
+    from captionplan.models.stages.stage import StageSettings as StageSettings
+    from captionplan.vision.backbone import Backbone as Backbone
+    from captionplan.vision.image import FeatureKind as FeatureKind
+    from captionplan.vision.image import ImageFeatures as ImageFeatures
 else:
     __all__ = sorted(name for names in _HOMES.values() for name in names)
 

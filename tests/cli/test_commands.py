@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from captionplan.preparation.synth import synth
+from captionplan.data.synthetic import synth
 from tests.samples import picture
 
 
@@ -108,9 +108,12 @@ def test_a_mistake_exits_2_with_the_remedy_and_writes_nothing(
     ("module", "unwanted"),
     [
         ("cli.app", {"torch", "numpy", "h5py"}),
-        ("preparation.prepare", {"torch"}),
+        ("data.prepare", {"torch"}),
         ("api", {"lightning", "torchmetrics", "transformers"}),
-        ("study.demo", {"stanza", "spacy", "captionplan.backbones.owlvit", "transformers.modeling_utils"}),
+        (
+            "experiments.study.running",
+            {"stanza", "spacy", "captionplan.vision.owlvit", "transformers.modeling_utils"},
+        ),
     ],
 )
 def test_heavy_imports_wait_until_they_are_needed(module, unwanted):

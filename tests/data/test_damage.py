@@ -8,13 +8,12 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.dataset import Dataset
-from captionplan.data.exported import save_exported
-from captionplan.data.features import FeatureFile, write_features
-from captionplan.errors import InputError
-from captionplan.ingest.synthetic import KIND
-from captionplan.runs.run_folder import records_folder
+from captionplan.data.synthetic import KIND
+from captionplan.models.checkpoint import Checkpoint, save_exported
+from captionplan.runtime.errors import InputError
+from captionplan.training.run_folder import records_folder
+from captionplan.vision.features import FeatureFile, write_features
 from tests.samples import images
 
 
@@ -112,13 +111,13 @@ def test_features_with_zeroed_strings_are_refused_where_hdf5_would_hang(tmp_path
 
 
 def test_large_features_are_read_through_once_and_again_when_touched(tmp_path, monkeypatch):
-    monkeypatch.setattr("captionplan.data.features.user_cache_path", lambda name: tmp_path / name)
-    monkeypatch.setattr("captionplan.data.features.ALWAYS_CHECKED", 0)
-    monkeypatch.setattr("captionplan.data.features.BYTES_A_WRITE", 5000)
+    monkeypatch.setattr("captionplan.vision.features.user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr("captionplan.vision.features.ALWAYS_CHECKED", 0)
+    monkeypatch.setattr("captionplan.vision.features.BYTES_A_WRITE", 5000)
     write_features(path := tmp_path / "f.h5", KIND, images(70))
     FeatureFile(path)
     with monkeypatch.context() as patch:
-        patch.delattr("captionplan.data.features._fingerprint")
+        patch.delattr("captionplan.vision.features._fingerprint")
         assert len(FeatureFile(path)) == 70
     first = FeatureFile(path)[0].features.tobytes()
     path.write_bytes(path.read_bytes().replace(first, bytes(len(first))))

@@ -1,9 +1,8 @@
 import torch
 
-from captionplan.data.batch import Scaling
+from captionplan.data.batch import NO_REGION, Scaling
 from captionplan.data.batching import Batches, Deal
 from captionplan.data.datamodule import CaptionDataModule, epoch_order
-from captionplan.data.plans import NO_REGION
 from captionplan.data.vocabulary import EOS
 
 

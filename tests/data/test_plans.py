@@ -1,6 +1,6 @@
 import torch
 
-from captionplan.data.plans import NO_REGION, Plans
+from captionplan.data.batch import NO_REGION, Plans
 from captionplan.data.vocabulary import PAD
 
 PLANS = Plans(

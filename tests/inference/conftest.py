@@ -1,12 +1,11 @@
 import pytest
 
-from captionplan.backbones.own import OwnSettings
-from captionplan.preparation.extract import extract
-from captionplan.preparation.parsing import ParsingOptions
-from captionplan.preparation.prepare import prepare
+from captionplan.data.prepare import ParsingOptions, prepare
 from captionplan.training.train import train
-from tests.backbones.quadrants import NAME
+from captionplan.vision.backbone import OwnSettings
+from captionplan.vision.extract import extract
 from tests.samples import picture, quick_transformer
+from tests.vision.quadrants import NAME
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,8 @@ import pytest
 from rich.console import Console
 
 import captionplan
-from captionplan import progress
-from captionplan.inference import predictor
+from captionplan.inference import model as predictor
+from captionplan.runtime import progress
 from tests.samples import picture
 
 SAID = "ein hund läuft über die wiese"

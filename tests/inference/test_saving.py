@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from captionplan.errors import InputError
-from captionplan.inference.saving import Destinations
+from captionplan.inference.captioning import Destinations
+from captionplan.runtime.errors import InputError
 
 NAMES = ["photos/a.png", "photos/b.png", "photos/c.png"]
 OUTS = ["c.csv", "c.json", "c.jsonl"]

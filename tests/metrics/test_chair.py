@@ -3,10 +3,10 @@ import json
 import pytest
 
 import captionplan
-from captionplan.errors import InputError
-from captionplan.evaluation.score import score
+from captionplan.experiments.score import score_files
 from captionplan.metrics.chair import coco_classes
 from captionplan.metrics.sources import Sources
+from captionplan.runtime.errors import InputError
 
 REFERENCES = {1: ["A dog on a sofa."], 2: ["A cat by a man."], 3: ["A sunset."]}
 CAPTIONS = {1: "A dog with two frisbees and a kite on a couch.", 2: "A person and a cat on a bench", 3: "Sky"}
@@ -97,5 +97,5 @@ def test_the_case_that_was_worked_out_by_hand(real_data, cli):
 @pytest.mark.real_data
 def test_a_published_system_scores_what_the_manual_says(real_data):
     coco, objects = real_data / "coco", Sources(real_data / "coco-small" / "objects.tsv")
-    found = score(coco / "captions_val2017.json", coco / "results" / "dai-2017.json", "chair", objects)
+    found = score_files(coco / "captions_val2017.json", coco / "results" / "dai-2017.json", "chair", objects)
     assert found.scores == pytest.approx({"CHAIR-s": 15.5, "CHAIR-i": 11.3}, abs=0.05)

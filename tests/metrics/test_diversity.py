@@ -1,7 +1,7 @@
 import pytest
 
 from captionplan.data.vocabulary import SPECIALS, Vocabulary
-from captionplan.metrics.diversity import diversity
+from captionplan.metrics.style import diversity
 
 VOCABULARY = Vocabulary([*SPECIALS, "a", "dog", "cat", "runs", "the", "naps", "hat", "red"])
 

@@ -3,12 +3,12 @@ import pytest
 from PIL import Image
 
 import captionplan
-from captionplan.backbones.siglip2 import TextTower, VisionTower
-from captionplan.data.features import FeatureFile, write_features
-from captionplan.data.image import FeatureKind, ImageFeatures
-from captionplan.errors import InputError
 from captionplan.metrics.metric import ScoredImage
 from captionplan.metrics.scoring import Scorer
+from captionplan.runtime.errors import InputError
+from captionplan.vision.features import FeatureFile, write_features
+from captionplan.vision.image import FeatureKind, ImageFeatures
+from captionplan.vision.siglip2 import TextTower, VisionTower
 
 CAPTIONS = {1: "A  red wall .", 2: "the blue sky"}
 

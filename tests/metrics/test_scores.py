@@ -10,15 +10,15 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from captionplan.data.batch import Plans
-from captionplan.errors import InputError
 from captionplan.metrics import cider
-from captionplan.metrics.catalogue import USUAL, choose_metrics, make_metric
-from captionplan.metrics.endings import BadEndings
+from captionplan.metrics.catalogue import DEFAULT_METRICS, choose_metrics, make_metric
 from captionplan.metrics.metric import ScoredImage
-from captionplan.metrics.plan_order import PlanOrder
-from captionplan.metrics.running_cider import CiderD
+from captionplan.metrics.plans import PlanOrder
 from captionplan.metrics.scoring import Scorer
 from captionplan.metrics.sources import images_of
+from captionplan.metrics.style import BadEndings
+from captionplan.models.stages.validation import CiderD
+from captionplan.runtime.errors import InputError
 from tests.own_metrics import WORDS
 from tests.samples import scores
 
@@ -53,7 +53,9 @@ def test_each_images_scores_equal_pycocoevalcaps(corpus):
     theirs = Bleu().compute_score(*given_to_them, verbose=0)[1]
     theirs += [metric.compute_score(*given_to_them)[1] for metric in (Rouge(), Cider())]
     images = [ScoredImage(i, own) for i, own in enumerate(references)]
-    ours = [score.per_image for name in USUAL for score in make_metric(name)(captions, images).values()]
+    ours = [
+        score.per_image for name in DEFAULT_METRICS for score in make_metric(name)(captions, images).values()
+    ]
     assert np.array(ours) == pytest.approx(np.array(theirs), abs=1e-8)
 
 

@@ -8,18 +8,17 @@ import torch
 
 from captionplan.data.batch import Captions
 from captionplan.data.batching import Batches
-from captionplan.data.checkpoint import Checkpoint
-from captionplan.data.features import only_regions
+from captionplan.data.synthetic import KIND, synth
 from captionplan.data.vocabulary import BOS, EOS, PAD
-from captionplan.decoding.beam import BeamSettings, beam_search
-from captionplan.decoding.sampling import sample
-from captionplan.evaluation.evaluate import evaluate
-from captionplan.ingest.synthetic import KIND
-from captionplan.methods.catalogue import BASELINES
-from captionplan.preparation.synth import synth
-from captionplan.runs.recipe import SHIPPED, load_recipe
-from captionplan.stages.scst import sample_log_probs
+from captionplan.experiments.evaluate import evaluate
+from captionplan.models.catalogue import BASELINES
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.models.search.beam import BeamSettings, beam_search
+from captionplan.models.search.sampling import sample
+from captionplan.models.stages.scst import sample_log_probs
+from captionplan.training.recipes import SHIPPED, load_recipe
 from captionplan.training.train import train
+from captionplan.vision.features import only_regions
 from tests.samples import INVENTORY, build_network, images, regions
 
 

@@ -4,11 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from captionplan.data.packing import Packing
-from captionplan.models.layers.decoder import DecoderLayer
-from captionplan.models.layers.dropout import Dropout
-from captionplan.models.layers.encoder import EncoderLayer, LayerSizes
-from captionplan.models.layers.positions import sinusoids
+from captionplan.data.batch import Packing
+from captionplan.models.layers.transformer import DecoderLayer, Dropout, EncoderLayer, LayerSizes, sinusoids
 
 SIZES = LayerSizes(width=8, heads=2, feed_forward=16, dropout=0.0)
 MASK = torch.tensor([[True] * 5, [True] * 3 + [False] * 2])

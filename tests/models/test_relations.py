@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 import torch
 
-from captionplan.annotate.build import write_dataset
 from captionplan.data.batching import Batches
+from captionplan.data.build import write_dataset
 from captionplan.data.dataset import Dataset
-from captionplan.data.parses import Merge, Parse, Span
-from captionplan.errors import InputError
-from captionplan.evaluation.evaluate import evaluate
-from captionplan.ingest.scene_graphs import read_scene_graphs
-from captionplan.ingest.synthetic import KIND
-from captionplan.models.layers import relations
-from captionplan.runs.recipe import load_recipe
-from captionplan.stages.sentences import sentence_graph
+from captionplan.data.readers.scene_graphs import read_scene_graphs
+from captionplan.data.synthetic import KIND
+from captionplan.experiments.evaluate import evaluate
+from captionplan.models.layers import regions as relations
+from captionplan.models.stages.sentences import sentence_graph
+from captionplan.runtime.errors import InputError
+from captionplan.text.trees import Merge, Parse, Span
+from captionplan.training.recipes import load_recipe
 from captionplan.training.train import train
 from tests.samples import INVENTORY, build_network, images, regions
 

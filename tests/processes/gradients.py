@@ -9,8 +9,8 @@ from unittest.mock import patch
 
 import torch
 
+from captionplan.models.stages.stage import Stage
 from captionplan.runtime.devices import Devices
-from captionplan.stages.stage import Stage
 from captionplan.training.train import train
 from tests.samples import (
     CAPTIONER_STAGES,

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from captionplan.cli.app import main
-from captionplan.stages.stage import Stage
+from captionplan.models.stages.stage import Stage
 
 
 def die_while_writing(path, content):

@@ -5,11 +5,11 @@ import socket
 import pytest
 import torch
 
-from captionplan.data.checkpoint import Checkpoint
-from captionplan.errors import InputError
-from captionplan.evaluation.evaluate import evaluate
-from captionplan.preparation.synth import synth
-from captionplan.runtime.ranks import Ranks
+from captionplan.data.synthetic import synth
+from captionplan.experiments.evaluate import evaluate
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.hardware import Ranks
 from tests.processes import gradients
 from tests.samples import QUICK
 

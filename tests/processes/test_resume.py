@@ -3,8 +3,8 @@ import signal
 import pytest
 import torch
 
-from captionplan.data.checkpoint import Checkpoint
-from captionplan.evaluation.evaluate import evaluate
+from captionplan.experiments.evaluate import evaluate
+from captionplan.models.checkpoint import Checkpoint
 from captionplan.training.train import train
 from tests.samples import QUICK, quick_recipe, same_weights
 

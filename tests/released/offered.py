@@ -8,7 +8,7 @@ from pathlib import Path
 from typer.main import get_command
 
 from captionplan.cli.app import app
-from captionplan.runs.recipe import load_recipe
+from captionplan.training.recipes import load_recipe
 
 
 def python_name(name):
@@ -16,7 +16,7 @@ def python_name(name):
     found = pkgutil.resolve_name(name)
     if isinstance(found, int):
         return {"value": found}
-    if not callable(found) or name.endswith((":Model", "Error", ":Captioner", ":Stepper")):
+    if not callable(found) or name.endswith((":Model", "Error")):
         return {}  # nobody outside calls these
     parameters = {}
     for position, parameter in enumerate(inspect.signature(found).parameters.values()):

@@ -9,8 +9,8 @@ import tempfile
 import h5py
 import pytest
 
-from captionplan.data.features import FeatureFile
-from captionplan.runtime.locks import turn
+from captionplan.runtime.storage import turn
+from captionplan.vision.features import FeatureFile
 from tests.samples import QUICK, picture
 
 LIMITED = """

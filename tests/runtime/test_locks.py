@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from captionplan.errors import InputError
-from captionplan.progress import collected
-from captionplan.runtime.locks import turn
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.progress import collected
+from captionplan.runtime.storage import turn
 
 
 def test_a_second_taker_is_refused_until_the_first_is_done(tmp_path):

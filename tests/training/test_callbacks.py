@@ -6,10 +6,10 @@ import pytest
 import torch
 from lightning.pytorch import Callback
 
-from captionplan.data.checkpoint import Checkpoint
-from captionplan.errors import InputError
-from captionplan.runs.loading import load_method
-from captionplan.stages.captioner import CaptionerStage
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.models.stages.captioner import CaptionerStage
+from captionplan.runtime.errors import InputError
+from captionplan.training.loading import load_method
 from captionplan.training.train import train
 from tests.samples import quick_transformer, same_weights
 

@@ -12,17 +12,17 @@ from torch.distributed.utils import _to_kwargs
 
 from captionplan.data.batching import Batches
 from captionplan.data.datamodule import CaptionDataModule
-from captionplan.errors import InputError
-from captionplan.ingest.synthetic import KIND
-from captionplan.methods.catalogue import method_of
-from captionplan.runs.recipe import load_recipe
+from captionplan.data.synthetic import KIND
+from captionplan.models.catalogue import method_of
+from captionplan.models.stages.captioner import CaptionerStage
+from captionplan.models.stages.stage import Stage, Task
 from captionplan.runtime import hardware
 from captionplan.runtime.devices import Devices
-from captionplan.runtime.ranks import Ranks
-from captionplan.stages.captioner import CaptionerStage
-from captionplan.stages.stage import Stage, Task
-from captionplan.training import save_progress
-from captionplan.training.ddp import ddp_for, warn_of_small_shares
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.hardware import Ranks
+from captionplan.training import resuming
+from captionplan.training.fit import ddp_for, warn_of_small_shares
+from captionplan.training.recipes import load_recipe
 from captionplan.training.train import train
 from tests.samples import QUICK, build_network, quick_recipe, same_weights
 
@@ -89,7 +89,7 @@ def test_ranks_confer_less_often_than_they_step_and_still_blame_the_right_batch(
         return step(stage, batch) * (torch.nan if stage.global_step == 5 else 1)
 
     as_on_a_gpu()
-    monkeypatch.setattr(save_progress, "SECONDS_A_LOOK", 200)
+    monkeypatch.setattr(resuming, "SECONDS_A_LOOK", 200)
     monkeypatch.setattr(Ranks, "greatest", lambda _, *numbers: looks.append(numbers) or list(numbers))
     monkeypatch.setattr(Stage, "training_step", spoil)
     with pytest.raises(InputError, match="loss is not finite in epoch 1, batch 6") as refusal:
@@ -99,7 +99,7 @@ def test_ranks_confer_less_often_than_they_step_and_still_blame_the_right_batch(
 
 
 def test_training_goes_on_during_a_save_which_holds_the_earlier_weights(scenes, tmp_path, monkeypatch):
-    later, seen, save = threading.Event(), {}, save_progress.save_tensors
+    later, seen, save = threading.Event(), {}, resuming.save_tensors
 
     def note(stage, *_):
         seen[stage.global_step] = {key: own.clone() for key, own in stage.model.state_dict().items()}
@@ -113,7 +113,7 @@ def test_training_goes_on_during_a_save_which_holds_the_earlier_weights(scenes, 
         save(path, form, state)
 
     monkeypatch.setattr(Stage, "on_train_batch_start", note)
-    monkeypatch.setattr(save_progress, "save_tensors", slow)
+    monkeypatch.setattr(resuming, "save_tensors", slow)
     train(quick_recipe("pointer.epochs=2"), scenes, tmp_path, "pointer")
     torch.testing.assert_close(dict(seen["saved"]), seen[4], rtol=0, atol=0)
     assert not (tmp_path / "pointer" / "resume.ckpt").exists()

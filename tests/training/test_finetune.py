@@ -3,8 +3,8 @@ import json
 import pytest
 
 import captionplan
-from captionplan.data.checkpoint import Checkpoint
-from captionplan.runs.run_folder import find_checkpoint
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.training.run_folder import find_checkpoint
 from tests.samples import paint
 
 KNOWN = {"red": "a dog on the grass", "blue": "a boat near the beach"}

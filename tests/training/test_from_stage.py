@@ -1,4 +1,4 @@
-from captionplan.data.checkpoint import Checkpoint
+from captionplan.models.checkpoint import Checkpoint
 from tests.samples import QUICK
 
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from captionplan.annotate.build import write_dataset
-from captionplan.data.checkpoint import Checkpoint
+from captionplan.data.build import write_dataset
 from captionplan.data.dataset import Dataset
-from captionplan.data.features import FeatureFile, write_features
-from captionplan.evaluation.evaluate import evaluate
-from captionplan.ingest.synthetic import KIND
-from captionplan.runs.run_folder import find_checkpoint
+from captionplan.data.synthetic import KIND
+from captionplan.experiments.evaluate import evaluate
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.training.run_folder import find_checkpoint
 from captionplan.training.train import train
+from captionplan.vision.features import FeatureFile, write_features
 from tests.samples import quick_recipe
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from captionplan.data.checkpoint import Checkpoint
-from captionplan.decoding.beam import BeamSettings
-from captionplan.errors import InputError
-from captionplan.evaluation.evaluate import evaluate
-from captionplan.runs.recipe import load_recipe
-from captionplan.stages.captioner import CaptionerStage
-from captionplan.stages.scst import SCSTStage
-from captionplan.stages.stage import Stage
+from captionplan.experiments.evaluate import evaluate
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.models.search.beam import BeamSettings
+from captionplan.models.stages.captioner import CaptionerStage
+from captionplan.models.stages.scst import SCSTStage
+from captionplan.models.stages.stage import Stage
+from captionplan.runtime.errors import InputError
+from captionplan.training.recipes import load_recipe
 from captionplan.training.train import train
 from tests.samples import quick_compcap, quick_recipe, quick_transformer, same_weights
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import wandb
 
-from captionplan.stages.stage import Stage
+from captionplan.models.stages.stage import Stage
 from tests.samples import QUICK
 
 

@@ -10,14 +10,13 @@ from typing import Any
 
 from typer import Typer
 
-from captionplan import plugins
 from captionplan.cli import caption_commands as captions
 from captionplan.cli import data_commands as data
+from captionplan.cli import experiment_commands as experiments
 from captionplan.cli import model_commands as models
-from captionplan.cli import score_commands as scores
-from captionplan.cli import study_commands as studies
 from captionplan.cli.options import TrustCode
-from captionplan.errors import InputError
+from captionplan.runtime import plugins
+from captionplan.runtime.errors import InputError
 
 app = Typer(
     help="Image captioners that plan before they write.",
@@ -29,7 +28,7 @@ app = Typer(
 
 OPEN_MODELS = (
     captions.caption, captions.serve, captions.gallery, captions.judge, models.finetune, models.train,
-    models.evaluate, models.export, data.inspect, studies.study,
+    models.evaluate, models.export, data.inspect, experiments.study,
 )  # fmt: skip
 
 
@@ -50,8 +49,8 @@ def _with_trust_code(command: Callable[..., None]) -> Callable[..., None]:
 
 for command in (
     captions.caption, captions.serve, captions.gallery, models.finetune, models.demo, data.synth,
-    data.extract, data.import_, data.prepare, data.inspect, models.train, models.evaluate, scores.score,
-    scores.compare, models.export, studies.study, studies.report, captions.judge, captions.tally,
+    data.extract, data.import_, data.prepare, data.inspect, models.train, models.evaluate, experiments.score,
+    experiments.compare, models.export, experiments.study, experiments.report, captions.judge, captions.tally,
 ):  # fmt: skip
     app.command(command.__name__.rstrip("_"))(
         _with_trust_code(command) if command in OPEN_MODELS else command

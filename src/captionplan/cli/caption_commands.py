@@ -20,7 +20,7 @@ from captionplan.cli.options import (
     Split,
     Unconstrained,
 )
-from captionplan.errors import InputError
+from captionplan.runtime.errors import InputError
 from captionplan.runtime.imports import without_collection
 
 if TYPE_CHECKING:
@@ -71,12 +71,11 @@ def caption(
     if run and run[1:]:
         raise InputError("`caption` takes one --run. `captionplan gallery` sets two side by side.")
     with without_collection():
-        from captionplan.inference.captioning import Captioning
-        from captionplan.inference.predictor import Model
-        from captionplan.inference.saving import Destinations
+        from captionplan.inference.captioning import Captioning, Destinations
+        from captionplan.inference.model import Model
         from captionplan.inference.subjects import Photos
-        from captionplan.methods.catalogue import shipped_model
-        from captionplan.methods.request import Request
+        from captionplan.models.catalogue import shipped_model
+        from captionplan.models.request import Request
 
     gc.freeze()  # what was imported lasts until the end
     request = Request.typed(_plan(plan, photos), phrase or [], ban or [], weight or [], best, unconstrained)
@@ -112,7 +111,7 @@ def serve(
     if not (find_spec("fastapi") and find_spec("uvicorn")):
         raise InputError('`serve` needs a web server. In the clone, run: pip install ".[serve]"')
     with without_collection():
-        from captionplan.web.server import serve
+        from captionplan.pages.live.server import serve
 
     serve(photos or [], run or [], host, port, keep, browser and sys.stdout.isatty())
 
@@ -135,10 +134,10 @@ def gallery(
     caption_field: CaptionField = None,
 ) -> None:
     """Draw captions with their plans or trees, on one HTML page."""
-    from captionplan.evaluation.gallery import gallery
-    from captionplan.ingest.captions.columns import Fields
-    from captionplan.methods.catalogue import shipped_model
-    from captionplan.methods.request import Request
+    from captionplan.data.readers.columns import Fields
+    from captionplan.models.catalogue import shipped_model
+    from captionplan.models.request import Request
+    from captionplan.pages.gallery import gallery
 
     request = Request.typed(_plan(plan, photos), phrase or [])
     subjects = _subjects(photos, data, image, split, folder)
@@ -168,8 +167,8 @@ def judge(
     """Make a blind page on which people compare two runs' captions."""
     if not (data or folder):
         raise InputError("Give --photos, or --data, or both.")
-    from captionplan.evaluation.judge import judge
-    from captionplan.ingest.captions.columns import Fields
+    from captionplan.data.readers.columns import Fields
+    from captionplan.pages.judging import judge
 
     subjects = _subjects(None, data, None, split, folder)
     print(judge(runs, subjects, out, count, seed, overwrite, Fields(image_field, caption_field)))
@@ -183,7 +182,7 @@ def tally(
     as_json: AsJson = False,
 ) -> None:
     """Add up the judges' answers into win, lose and tie."""
-    from captionplan.reports.tally import tally
+    from captionplan.pages.judging import tally
 
     (show.as_json if as_json else show.tally)(tally(key, answers))
 

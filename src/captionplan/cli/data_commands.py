@@ -6,14 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from captionplan.cli import show
-from captionplan.cli.options import (
-    AsJson,
-    CaptionField,
-    ImageField,
-    OutFeatures,
-    OutFolder,
-    Overwrite,
-)
+from captionplan.cli.options import AsJson, CaptionField, ImageField, OutFeatures, OutFolder, Overwrite
 
 
 def synth(
@@ -28,7 +21,7 @@ def synth(
     overwrite: Overwrite = False,
 ) -> None:
     """Make a dataset of synthetic scenes."""
-    from captionplan.preparation.synth import synth
+    from captionplan.data.synthetic import synth
 
     synth(out, images, seed, shuffled, overwrite)
     inspect(out)
@@ -54,8 +47,8 @@ def extract(
     overwrite: Overwrite = False,
 ) -> None:
     """Find labelled regions in photos. Run it again to resume."""
-    from captionplan.backbones.catalogue import choose
-    from captionplan.preparation.extract import extract
+    from captionplan.vision.catalogue import choose
+    from captionplan.vision.extract import extract
 
     extract(photos, out, choose(backbone, size, regions), labels, skip_bad, overwrite, gpus)
     inspect(out)
@@ -82,7 +75,7 @@ def import_(
     overwrite: Overwrite = False,
 ) -> None:
     """Convert bottom-up, LXMERT, Oscar, VinVL or Meshed-Memory features, or plain arrays."""
-    from captionplan.preparation.import_features import import_features
+    from captionplan.vision.import_features import import_features
 
     import_features(sources, out, objects, attributes, skip_bad, overwrite, ids, width_axis)
     inspect(out)
@@ -133,9 +126,8 @@ def prepare(
     overwrite: Overwrite = False,
 ) -> None:
     """Join captions to features: vocabulary, splits, oracle plans, and trees for CompCap."""
-    from captionplan.ingest.captions.columns import Fields
-    from captionplan.preparation.parsing import ParsingOptions
-    from captionplan.preparation.prepare import prepare
+    from captionplan.data.prepare import ParsingOptions, prepare
+    from captionplan.data.readers.columns import Fields
 
     # An option takes one value, so the other files of `--captions A B` arrive as arguments.
     files = [*captions, *(more_captions or [])]
@@ -168,6 +160,6 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Describe a features file, a dataset, a run or a checkpoint."""
-    from captionplan.preparation.inspect import inspect
+    from captionplan.experiments.inspect import inspect
 
     (show.as_json if as_json else show.summary)(inspect(path, plans))

@@ -26,12 +26,12 @@ from captionplan.cli.options import (
     Split,
     Unconstrained,
 )
-from captionplan.plugins import vouch
+from captionplan.runtime.plugins import vouch
 
 
 def demo(out: OutFolder = Path("captionplan-demo"), overwrite: Overwrite = False) -> None:
     """Train HS-PLAN and CompCap on synthetic scenes and show their captions."""
-    from captionplan.study.demo import demo
+    from captionplan.experiments.study.running import demo
 
     for record in demo(out, overwrite):
         show.record(record)
@@ -57,8 +57,8 @@ def train(
     nodes: Nodes = None,
 ) -> None:
     """Train a recipe's missing stages. Run it again to resume."""
-    from captionplan.runs.recipe import load_recipe
     from captionplan.runtime.devices import Devices
+    from captionplan.training.recipes import load_recipe
     from captionplan.training.train import train
 
     devices = Devices.choose(gpus, cpus, nodes)
@@ -83,8 +83,8 @@ def finetune(
     as_json: AsJson = False,
 ) -> None:
     """Teach a model your photos and captions. Run it again to resume."""
-    from captionplan.ingest.captions.columns import Fields
-    from captionplan.methods.catalogue import shipped_model
+    from captionplan.data.readers.columns import Fields
+    from captionplan.models.catalogue import shipped_model
     from captionplan.training.finetune import finetune
 
     # An option takes one value, so the second of several caption files arrives as an argument.
@@ -146,9 +146,9 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Caption a split and score it."""
-    from captionplan.evaluation.evaluate import evaluate
-    from captionplan.methods.request import Request
+    from captionplan.experiments.evaluate import evaluate
     from captionplan.metrics.sources import Sources
+    from captionplan.models.request import Request
     from captionplan.runtime.devices import Devices
 
     request = Request(count=best, oracle=oracle, plans=plans, unconstrained=unconstrained)
@@ -174,7 +174,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model as safetensors, with its configuration and a model card. Nothing is uploaded."""
-    from captionplan.evaluation.export import export
+    from captionplan.experiments.export import export
 
     export(run, out, stage, overwrite)
     print(f"The model is in {out}, which --run takes. Add its licence to README.md before you share it.")

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from captionplan.plugins import vouch
-from captionplan.settings import MOST_CAPTIONS
+from captionplan.runtime.plugins import vouch
+from captionplan.runtime.settings import MOST_CAPTIONS
 
 
 def naming_code(value: Any) -> Any:

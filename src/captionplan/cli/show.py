@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from captionplan.data.record import Record
-    from captionplan.evaluation.compare import Compared
-    from captionplan.evaluation.results_files import Coverage
-    from captionplan.evaluation.score import Scored
-    from captionplan.methods.captions import Caption
-    from captionplan.methods.steps import PlanStep
-    from captionplan.reports.tally import Tally
-    from captionplan.study.jobs import Job
-    from captionplan.study.running import Outcome
+    from captionplan.experiments.compare import Compared
+    from captionplan.experiments.record import Record
+    from captionplan.experiments.score import Coverage, Scored
+    from captionplan.experiments.study.jobs import Job
+    from captionplan.experiments.study.running import Outcome
+    from captionplan.models.captions import Caption, PlanStep
+    from captionplan.pages.judging import Tally
     from captionplan.training.finetune import Finetuned
 
 SAMPLES = 4

@@ -1,1 +1,1 @@
-"""What is stored, and how it becomes batches."""
+"""From caption files to a dataset, and from a dataset to batches."""

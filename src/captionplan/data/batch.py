@@ -1,7 +1,4 @@
-"""The tensors that models read.
-
-Shapes: B images, N regions (padded), S captions in the batch, T words (padded), M mentions (padded).
-"""
+"""The tensors that models read: regions, captions, plans and trees."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,15 +6,155 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from captionplan.data.image import NO_LABEL, FeatureKind, ImageFeatures, confidence, confidence_ranks
-from captionplan.data.packing import Packing
-from captionplan.data.padding import padded
-from captionplan.data.plans import NO_REGION as NO_REGION
-from captionplan.data.plans import Plans
 from captionplan.data.vocabulary import PAD
+from captionplan.vision.image import NO_LABEL, FeatureKind, ImageFeatures, confidence, confidence_ranks
+
+# From rows of different lengths to one tensor.
+
+
+def padded(rows: Sequence[np.ndarray], fill: int) -> Tensor:
+    """Stack arrays that differ in their first dimension."""
+    grid = np.full((len(rows), max(map(len, rows)), *rows[0].shape[1:]), fill, rows[0].dtype)
+    for slot, row in zip(grid, rows, strict=True):
+        slot[: len(row)] = row
+    return torch.from_numpy(grid)
+
+
+# Real tokens in one flat list, so that no linear layer ever multiplies padding.
+# Working one out reads the lengths, which on a GPU means waiting for it. So the loader packs a batch's
+# captions, and what only the GPU knows the lengths of stays `padded`.
+
+
+class Layout(NamedTuple):
+    """Where each packed token sits in a padded grid, for the moment that attention needs one."""
+
+    slots: Tensor  # [tokens] row * width + column
+    rows: int
+    width: int
+
+    @classmethod
+    def grouping(cls, owner: Tensor, rows: int) -> Self:
+        """Put each token in the row of its `owner` [tokens], keeping their order."""
+        counts = torch.bincount(owner, minlength=rows)
+        column = owner.argsort(stable=True).argsort() - (counts.cumsum(0) - counts)[owner]
+        width = int(counts.max())
+        return cls(owner * width + column, rows, width)
+
+    def spread(self, packed: Tensor) -> Tensor:
+        """[tokens, D] to [rows, width, D]"""
+        grid = packed.new_zeros(self.rows * self.width, packed.shape[1])
+        return grid.index_copy_(0, self.slots, packed).view(self.rows, self.width, -1)
+
+    def pack(self, grid: Tensor) -> Tensor:
+        """[rows, width, D] to [tokens, D]"""
+        return grid.flatten(0, 1).index_select(0, self.slots)
+
+
+class Packing(NamedTuple):
+    """Sequences that are read with teacher forcing, each attending to one row of a memory."""
+
+    sequence: Tensor  # [tokens] which sequence each token is in
+    position: Tensor  # [tokens] and where
+    by_sequence: Layout  # for self-attention
+    by_memory: Layout  # for cross-attention: sequences that share a memory row share its keys and values
+
+    @classmethod
+    def of(cls, real: Tensor, memory_row: Tensor, memory_rows: int) -> Self:
+        """`real` [S, T] is True up to each sequence's length, and `memory_row` is [S]."""
+        sequence, position = real.nonzero(as_tuple=True)
+        count, width = real.shape
+        by_sequence = Layout(sequence * width + position, count, width)
+        return cls(sequence, position, by_sequence, Layout.grouping(memory_row[sequence], memory_rows))
+
+    @classmethod
+    def padded(cls, count: int, width: int, device: torch.device) -> Self:
+        """Every token, real or not, with a memory row for each sequence."""
+        slots = torch.arange(count * width, device=device)
+        layout = Layout(slots, count, width)
+        return cls(slots // width, slots % width, layout, layout)
+
+    def with_own_rows(self) -> Self:
+        """For a memory that has a row for each sequence."""
+        return self._replace(by_memory=self.by_sequence)
+
+
+# Plans as tensors. Only the methods here rearrange one, so that a step's region and word stay together.
+# Shapes: S plans, M steps (padded).
+
+NO_REGION = -1
+
+_PADDING = {"regions": NO_REGION, "words": PAD, "scores": 0}  # of the fields that have a value for each step
+
+
+@dataclass(frozen=True)
+class Plans:
+    """What captions are to mention, in order."""
+
+    regions: Tensor  # [S, M] NO_REGION for padding, and for a word that is nowhere in particular
+    image: Tensor  # [S] which of the batch's images each belongs to
+    words: Tensor | None = None  # [S, M] for plans of words, padded with PAD
+    scores: Tensor | None = None  # [S, M] the planner's confidence in each step
+
+    @classmethod
+    def of(cls, plans: Sequence[np.ndarray], image: Tensor) -> Self:
+        return cls(padded(plans, NO_REGION).long(), image)
+
+    def select(self, rows: Tensor) -> Self:
+        return replace(self._each(lambda _, steps: steps[rows]), image=self.image[rows])
+
+    def reorder(self, steps: Tensor) -> Self:
+        """Step `j` of plan `i` becomes what its step `steps[i, j]` was."""
+        return self._each(lambda _, own: own.gather(1, steps))
+
+    def continued(self, regions: Tensor) -> Self:
+        """With `regions` [S, M'], which begin with these plans' own. The added steps have no word."""
+        return replace(self._resized(regions.shape[1]), regions=regions)
+
+    def where(self, mask: Tensor, other: Self) -> Self:
+        """These plans where `mask` [S] is set, and elsewhere `other`'s, which are for the same images."""
+        length = max(self.regions.shape[1], other.regions.shape[1])
+        theirs = other._resized(length)._steps()
+        return self._resized(length)._each(lambda name, own: torch.where(mask[:, None], own, theirs[name]))
+
+    def unique(self) -> tuple[Self, Tensor]:
+        """The different plans, and [S] the row that each of these has among them."""
+        parts = [self.image[:, None], self.regions, *([] if self.words is None else [self.words])]
+        different, rows = torch.cat(parts, dim=1).unique(dim=0, return_inverse=True)
+        order = torch.arange(len(rows), device=rows.device)
+        firsts = rows.new_empty(len(different)).scatter_reduce(0, rows, order, "amin", include_self=False)
+        return self.select(firsts), rows
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Lightning moves a batch through this."""
+        moved = self._each(lambda _, steps: steps.to(*args, **kwargs))
+        return replace(moved, image=self.image.to(*args, **kwargs))
+
+    def pin_memory(self) -> Self:
+        """A DataLoader pins a batch through this."""
+        return replace(self._each(lambda _, steps: steps.pin_memory()), image=self.image.pin_memory())
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """The captioner protocol lets a network write `regions, image = plans`."""
+        return iter((self.regions, self.image))
+
+    def _steps(self) -> dict[str, Tensor]:
+        return {name: steps for name in _PADDING if (steps := getattr(self, name)) is not None}
+
+    def _each(self, change: Callable[[str, Tensor], Tensor]) -> Self:
+        return replace(self, **{name: change(name, steps) for name, steps in self._steps().items()})
+
+    def _resized(self, length: int) -> Self:
+        return self._each(
+            lambda name, steps: F.pad(steps, (0, length - steps.shape[1]), value=_PADDING[name])
+        )
+
+
+# The tensors that models read.
+# Shapes: B images, N regions (padded), S captions in the batch, T words (padded), M mentions (padded).
 
 
 class Scaling(NamedTuple):

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset as TorchDataset
 
-from captionplan.data.batch import Batch, Captions, Plans, Regions, Scaling, Share, Trees
+from captionplan.data.batch import Batch, Captions, Plans, Regions, Scaling, Share, Trees, padded
 from captionplan.data.dataset import Dataset
 from captionplan.data.inventory import NO_CLASS, Inventory
-from captionplan.data.padding import padded
 from captionplan.data.vocabulary import EOS, PAD, UNK
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from captionplan.data.batch import Batch
 from captionplan.data.batching import EVALUATION_BATCH, Batches, Deal, Examples, in_batches
-from captionplan.runtime.ranks import Ranks
+from captionplan.runtime.hardware import Ranks
 from captionplan.runtime.stopping import STOPPING
 
 SECONDS_TO_SAVE = 300

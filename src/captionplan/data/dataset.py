@@ -1,11 +1,14 @@
-"""A dataset folder: vocabulary, splits, references, oracle plans and merges. See docs/formats.md."""
+"""A dataset folder: vocabulary, splits, references, oracle plans, merges and text. See docs/formats.md."""
 
+import hashlib
 import json
 import os
+import sys
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, NotRequired, Self
 
@@ -13,17 +16,119 @@ import numpy as np
 from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict
 
-from captionplan.data.features import FeatureFile
-from captionplan.data.ids import IdIndex
-from captionplan.data.image import ImageFeatures
-from captionplan.data.parses import Parses
-from captionplan.data.ragged import Ragged
-from captionplan.data.storage import Format, Synonyms, fingerprint, written_whole
-from captionplan.data.tags import TaggedFeatures
-from captionplan.data.text import FILES, ExtraText
-from captionplan.data.tokenizer import tokenize
-from captionplan.data.vocabulary import Relation, Vocabulary
-from captionplan.errors import InputError
+from captionplan.data.vocabulary import Vocabulary
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.storage import Format, Synonyms, fingerprint, write_text, written_whole
+from captionplan.text.lexicon import Relation
+from captionplan.text.tokens import tokenize
+from captionplan.text.trees import Merge, Parse, Span
+from captionplan.vision.features import FeatureFile
+from captionplan.vision.ids import IdIndex
+from captionplan.vision.image import ImageFeatures
+from captionplan.vision.tags import TaggedFeatures
+
+# Rows of different lengths, kept as two flat arrays.
+
+
+@dataclass(frozen=True)
+class Ragged:
+    values: np.ndarray
+    offsets: np.ndarray  # row i is values[offsets[i] : offsets[i + 1]]
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]], width: int | None = None) -> Self:
+        """Rows of integers or, with a `width`, of tuples of that many."""
+        values = np.fromiter(chain.from_iterable(rows), np.int32 if width is None else (np.int32, width))
+        return cls.from_lengths(values, [len(row) for row in rows])
+
+    @classmethod
+    def from_lengths(cls, values: np.ndarray, lengths: Sequence[int] | np.ndarray) -> Self:
+        return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def take(self, rows: np.ndarray) -> Self:
+        lengths = self.offsets[rows + 1] - self.offsets[rows]
+        return self.from_lengths(self.values[spans(self.offsets[rows], lengths)], lengths)
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """range(start, start + length) for every pair, end to end."""
+    before = np.cumsum(lengths) - lengths
+    return np.repeat(starts - before, lengths) + np.arange(lengths.sum())
+
+
+# What a dataset keeps of its captions' trees: noun phrases and merges, as positions in each caption.
+
+
+@dataclass(frozen=True)
+class Parses:
+    """A row for each caption."""
+
+    parser: str
+    phrases: Ragged
+    merges: Ragged
+
+    @classmethod
+    def of(cls, parser: str, parses: Iterable[Parse]) -> Self:
+        phrases, merges = zip(*parses, strict=True)
+        return cls(parser, Ragged.of(phrases, len(Span._fields)), Ragged.of(merges, len(Merge._fields)))
+
+    def __getitem__(self, caption: int) -> Parse:
+        return Parse(
+            list(map(Span._make, self.phrases[caption].tolist())),
+            list(map(Merge._make, self.merges[caption].tolist())),
+        )
+
+    @property
+    def usable(self) -> np.ndarray:
+        """For each caption, whether it has a tree with a noun phrase in it."""
+        return self.phrases.lengths > 0
+
+    @property
+    def fingerprint(self) -> str:
+        arrays = (*vars(self.phrases).values(), *vars(self.merges).values())
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+
+
+# Captions that have no photo, as a dataset folder keeps them: one a line, split into words.
+
+FILES = f"text-{'[0-9a-f]' * 16}.txt"
+
+
+@dataclass(frozen=True)
+class ExtraText:
+    folder: Path
+    fingerprint: str  # it is no part of the dataset's, so adding text disturbs no other model's runs
+    captions: int
+
+    @property
+    def path(self) -> Path:
+        return self.folder / f"text-{self.fingerprint}.txt"
+
+    @classmethod
+    def write(cls, folder: Path, captions: Sequence[Sequence[str]]) -> Self:
+        content = "".join(f"{' '.join(words)}\n" for words in captions)
+        text = cls(folder, fingerprint(content), len(captions))
+        write_text(text.path, content)
+        return text
+
+    def read(self) -> list[list[str]]:
+        content = self.path.read_text(encoding="utf-8", errors="replace") if self.path.is_file() else ""
+        if fingerprint(content) != self.fingerprint:
+            raise InputError(f"{self.path} is missing or has changed. Run `captionplan prepare` again.")
+        return [list(map(sys.intern, line.split())) for line in content.splitlines()]
+
+
+# A dataset folder: vocabulary, splits, references, oracle plans and merges. See docs/formats.md.
 
 FORMAT = Format("dataset", 1)
 MANIFEST = "dataset.json"

@@ -1,20 +1,11 @@
 """The words that a model can write."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
-from captionplan.data.storage import fingerprint
+from captionplan.runtime.storage import fingerprint
 
 SPECIALS = ("<pad>", "<bos>", "<eos>", "<unk>")
 PAD, BOS, EOS, UNK = range(len(SPECIALS))
-
-
-class Relation(NamedTuple):
-    """A line of a synonyms file."""
-
-    head: str
-    same: bool  # otherwise `others` are kinds of `head`
-    others: list[str]
 
 
 class Vocabulary:

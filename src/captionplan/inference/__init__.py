@@ -1,1 +1,1 @@
-"""From pictures to captions."""
+"""`Model`: from photos or stored images to captions."""

@@ -16,11 +16,10 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
-from captionplan.data.storage import fingerprint, write_text, written_whole
-from captionplan.errors import InputError, some
 from captionplan.inference.sheets import SHEETS, Entry, Row, Sheet
-from captionplan.progress import say
-from captionplan.runtime.locks import turn
+from captionplan.runtime.errors import InputError, some
+from captionplan.runtime.progress import say
+from captionplan.runtime.storage import fingerprint, turn, write_text, written_whole
 
 
 class CaptionFile:

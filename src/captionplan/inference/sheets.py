@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from captionplan.errors import InputError
-from captionplan.ingest.captions.table import cells_at, top_readings
-from captionplan.ingest.text import decoded
-from captionplan.reports.formats import as_text_cell
+from captionplan.data.readers.table import cells_at, top_readings
+from captionplan.runtime.errors import InputError
+from captionplan.text.files import as_text_cell, decoded
 
 Entry = dict[str, Any]  # as `caption --json` prints it
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from captionplan.data.dataset import Dataset, check_split
-from captionplan.data.ids import IdIndex
-from captionplan.data.image import FeatureKind
-from captionplan.errors import InputError, some
-from captionplan.inference.predictor import Model
-from captionplan.ingest.photos import find_photos, gather_photos
-from captionplan.methods.captions import Picture
+from captionplan.inference.model import Model
+from captionplan.models.captions import Picture
+from captionplan.runtime.errors import InputError, some
+from captionplan.vision.ids import IdIndex
+from captionplan.vision.image import FeatureKind
+from captionplan.vision.photos import find_photos, gather_photos
 
 T = TypeVar("T")
 

@@ -2,17 +2,17 @@
 
 import re
 
-from captionplan.errors import InputError
 from captionplan.metrics.chair import Chair
 from captionplan.metrics.match import Match
 from captionplan.metrics.metric import NEEDS, Metric
 from captionplan.metrics.overlap import Bleu, Cider, Meteor, RougeL, Spice
-from captionplan.plugins import resolve
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.plugins import resolve
 
 METRICS: dict[str, type[Metric]] = {
     metric.name: metric for metric in (Bleu, RougeL, Cider, Meteor, Spice, Chair, Match)
 }
-USUAL = ("BLEU", "ROUGE-L", "CIDEr-D")  # which need neither Java nor torch
+DEFAULT_METRICS = ("BLEU", "ROUGE-L", "CIDEr-D")  # which need neither Java nor torch
 # The scores of the metrics that give several. A metric's own name stands for its first one here.
 SEVERAL = {"BLEU": ("BLEU-4", "BLEU-1", "BLEU-2", "BLEU-3"), "CHAIR": ("CHAIR-s", "CHAIR-i")}
 
@@ -20,7 +20,7 @@ SEVERAL = {"BLEU": ("BLEU-4", "BLEU-1", "BLEU-2", "BLEU-3"), "CHAIR": ("CHAIR-s"
 def choose_metrics(names: str | None) -> list[str]:
     """From a list such as "bleu,cider" to the metrics' own names. None is the usual ones."""
     if names is None:
-        return list(USUAL)
+        return list(DEFAULT_METRICS)
     chosen = [metric_of(score_name(name)) for name in re.split(r"[,;\s]+", names.strip(",; "))]
     return list(dict.fromkeys(chosen))
 

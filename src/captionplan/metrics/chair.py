@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from captionplan.errors import InputError, some
 from captionplan.metrics.metric import Score, ScoredImage, Scores
-from captionplan.progress import say
+from captionplan.runtime.errors import InputError, some
+from captionplan.runtime.progress import say
 
 CLASSES = Path(__file__).with_name("coco_classes.txt")
 NO_CLASS = "none"

@@ -9,9 +9,8 @@ from statistics import fmean
 
 import numpy as np
 
-from captionplan.data.ragged import Ragged, spans
-from captionplan.metrics.corpus import Corpus
-from captionplan.metrics.ngrams import NO_CODE, ORDERS, code_grid, ngrams
+from captionplan.data.dataset import Ragged, spans
+from captionplan.metrics.ngrams import NO_CODE, ORDERS, Corpus, code_grid, ngrams
 
 SIGMA = 6.0
 IMAGES_A_PASS = 500

@@ -15,8 +15,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from captionplan.metrics.corpus import Words
-from captionplan.progress import say
+from captionplan.metrics.ngrams import Words
+from captionplan.runtime.progress import say
 
 METRICS = ("METEOR", "SPICE")
 HEAP = {"METEOR": "-Xmx2G", "SPICE": "-Xmx8G"}  # what pycocoevalcap asks for

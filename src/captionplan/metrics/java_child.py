@@ -9,7 +9,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from captionplan.runtime.locks import turn
+from captionplan.runtime.storage import turn
 
 Texts = dict[int, list[str]]
 Scores = tuple[float, list[float]]  # the corpus's, and each caption's

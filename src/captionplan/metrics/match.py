@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
-from captionplan.data.image import FeatureKind
 from captionplan.metrics.metric import Score, ScoredImage, Scores
-from captionplan.progress import track
+from captionplan.runtime.progress import track
+from captionplan.vision.image import FeatureKind
 
 if TYPE_CHECKING:
-    from captionplan.backbones.siglip2 import TextTower, VisionTower
+    from captionplan.vision.siglip2 import TextTower, VisionTower
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Match:
     def _image_vectors(self, images: Sequence[ScoredImage]) -> list[np.ndarray]:
         if self.reads_stored(images[0].feature_kind):
             return list(map(_stored_vector, images))
-        from captionplan.ingest.photos import read_photo
+        from captionplan.vision.photos import read_photo
 
         known = self._photo_vectors
         new = list(dict.fromkeys(cast(Path, image.photo) for image in images if image.photo not in known))
@@ -64,13 +64,13 @@ class Match:
 
     @cached_property
     def _text_tower(self) -> "TextTower":
-        from captionplan.backbones.siglip2 import TextTower  # torch waits until it is needed
+        from captionplan.vision.siglip2 import TextTower  # torch waits until it is needed
 
         return TextTower(MODEL)
 
     @cached_property
     def _vision_tower(self) -> "VisionTower":
-        from captionplan.backbones.siglip2 import VisionTower
+        from captionplan.vision.siglip2 import VisionTower
 
         return VisionTower(MODEL)
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from captionplan.data.image import FeatureKind, ImageFeatures
+from captionplan.vision.image import FeatureKind, ImageFeatures
 
 if TYPE_CHECKING:  # h5py is slow to import
-    from captionplan.data.features import FeatureFile
+    from captionplan.vision.features import FeatureFile
 
 NEEDS = ("references", "features", "photos", "objects")
 

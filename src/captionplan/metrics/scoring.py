@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from captionplan.data.unspaced import by_character, is_unsplit
-from captionplan.errors import InputError
 from captionplan.metrics import java
 from captionplan.metrics.catalogue import METRICS, make_metric
 from captionplan.metrics.metric import Metric, Numbers, Score, ScoredImage, Scores
 from captionplan.metrics.overlap import Cider
 from captionplan.metrics.sources import NO_SOURCES, Sources
-from captionplan.progress import say
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.progress import say
+from captionplan.text.tokens import by_character, is_unsplit
 
 SCORER = "captionplan's tokenizer and metrics, after pycocoevalcap 1.2"
 BY_CHARACTER = "scripts without spaces are split by character"

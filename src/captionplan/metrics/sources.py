@@ -6,12 +6,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from captionplan.data.ids import match
-from captionplan.data.storage import fingerprint
-from captionplan.errors import InputError, some
-from captionplan.ingest.objects import Annotated, read_objects
+from captionplan.data.readers.objects import Annotated, read_objects
 from captionplan.metrics.match import Match
 from captionplan.metrics.metric import Metric, ScoredImage
+from captionplan.runtime.errors import InputError, some
+from captionplan.runtime.storage import fingerprint
+from captionplan.vision.ids import match
 
 if TYPE_CHECKING:  # h5py is slow to import
     from captionplan.data.dataset import Dataset
@@ -67,7 +67,7 @@ class Sources:
 
     @cached_property
     def _photo_files(self) -> Mapping[str, Path]:
-        from captionplan.ingest.photos import find_photos  # Pillow waits until it is needed
+        from captionplan.vision.photos import find_photos  # Pillow waits until it is needed
 
         assert self.photos is not None
         return find_photos(self.photos)

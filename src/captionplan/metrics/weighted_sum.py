@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import yaml
 
-from captionplan.errors import InputError
 from captionplan.metrics import java
 from captionplan.metrics.catalogue import METRICS, make_metric, metric_of, score_name
 from captionplan.metrics.metric import Metric, Score, ScoredImage
 from captionplan.metrics.overlap import Cider
 from captionplan.metrics.scoring import measure
 from captionplan.metrics.sources import Sources, images_of
+from captionplan.runtime.errors import InputError
 
 if TYPE_CHECKING:  # h5py is slow to import
     from captionplan.data.dataset import Dataset

@@ -1,1 +1,1 @@
-"""Networks: plain modules that take tensors."""
+"""`Method`, what all methods share, and one folder a paper."""

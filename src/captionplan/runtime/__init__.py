@@ -1,1 +1,1 @@
-"""Devices, ranks, signals and W&B: what a job runs on."""
+"""What every job needs: errors, progress, devices, safe writing, and the versions of stored files."""

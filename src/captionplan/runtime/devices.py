@@ -25,10 +25,9 @@ from lightning.fabric.plugins.environments import (
     TorchElasticEnvironment,
 )
 
-from captionplan import progress
-from captionplan.errors import InputError
-from captionplan.runtime.hardware import default_device
-from captionplan.runtime.ranks import Ranks, SharedError
+from captionplan.runtime import progress
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.hardware import Ranks, SharedError, default_device
 
 _LEADER = "CAPTIONPLAN_LEADER_PID"  # set for the ranks that Lightning starts
 _LAUNCHER = "lightning.fabric.strategies.launchers.subprocess_script"

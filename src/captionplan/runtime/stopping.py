@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
-from captionplan.progress import say
+from captionplan.runtime.progress import say
 
 STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 

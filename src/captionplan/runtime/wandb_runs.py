@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from captionplan.errors import InputError
-from captionplan.progress import say
+from captionplan.runtime.errors import InputError
 from captionplan.runtime.privacy import without_paths
-from captionplan.settings import bounded
+from captionplan.runtime.progress import say
+from captionplan.runtime.settings import bounded
 
 Mode = Literal["offline", "online", "disabled"]
 MODES: dict[str, Mode] = {

@@ -1,1 +1,1 @@
-"""`train`: Lightning's Trainer, its callbacks and its loggers."""
+"""Recipes, run folders, `train` and `finetune`."""

@@ -16,26 +16,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from captionplan.data import exported
 from captionplan.data.batching import EVALUATION_BATCH, in_batches
-from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.dataset import Dataset
-from captionplan.data.storage import written_whole
-from captionplan.errors import InputError
-from captionplan.ingest.captions.columns import NO_FIELDS, Fields
-from captionplan.methods.base import Method
-from captionplan.methods.request import USUAL
-from captionplan.methods.settings import Recipe
+from captionplan.data.own_photos import FEATURES, OwnPhotos, read_own_photos
+from captionplan.data.readers.columns import NO_FIELDS, Fields
+from captionplan.metrics.bootstrap import contrasts
 from captionplan.metrics.metric import ScoredImage
 from captionplan.metrics.overlap import Cider
-from captionplan.preparation.own_photos import FEATURES, OwnPhotos, read_own_photos
-from captionplan.progress import say
-from captionplan.reports.significance import contrasts
-from captionplan.runs.loading import backbone_of, load_method
-from captionplan.runs.recipe import changed_recipe
-from captionplan.runs.run_folder import StageFolder, stage_folders
+from captionplan.models import checkpoint
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.models.method import Method
+from captionplan.models.recipe import Recipe
+from captionplan.models.request import UNSTEERED
+from captionplan.runtime.errors import InputError
 from captionplan.runtime.hardware import default_device
-from captionplan.runtime.outputs import check_free
+from captionplan.runtime.progress import say
+from captionplan.runtime.storage import check_free, written_whole
+from captionplan.training.loading import backbone_of, load_method
+from captionplan.training.recipes import changed_recipe
+from captionplan.training.run_folder import StageFolder, stage_folders
 from captionplan.training.train import train
 
 MODEL, DATA, TRAINING = "model.ckpt", "data", "training"
@@ -197,7 +196,7 @@ def _best_epoch(run: Path, stage: str) -> int:
 
 
 def _copy(model: Method, path: Path) -> None:
-    if model.path.name == exported.WEIGHTS:
+    if model.path.name == checkpoint.WEIGHTS:
         model.checkpoint.save(path)
     else:
         with written_whole(path) as temporary:
@@ -207,7 +206,7 @@ def _copy(model: Method, path: Path) -> None:
 def _captions(model: Method, dataset: Dataset, images: list[int]) -> list[str]:
     with model.on(default_device()).computing():
         batches = (model.pictures(dataset, batch) for batch in in_batches(images, EVALUATION_BATCH))
-        return [own[0].caption for batch in batches for own in model.caption(batch, USUAL)]
+        return [own[0].caption for batch in batches for own in model.caption(batch, UNSTEERED)]
 
 
 def _judged(

@@ -12,14 +12,14 @@ from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 
 from captionplan.data.dataset import Dataset
-from captionplan.data.storage import fingerprint, write_text
-from captionplan.methods.captions import Picture
-from captionplan.methods.request import USUAL
-from captionplan.methods.settings import Recipe
-from captionplan.progress import say
-from captionplan.runs.loading import load_method
-from captionplan.runs.run_folder import StageFolder
+from captionplan.models.captions import Picture
+from captionplan.models.recipe import Recipe
+from captionplan.models.request import UNSTEERED
+from captionplan.runtime.progress import say
+from captionplan.runtime.storage import fingerprint, write_text
 from captionplan.runtime.wandb_runs import MODES, wandb_run, without_wandb_if_need_be
+from captionplan.training.loading import load_method
+from captionplan.training.run_folder import StageFolder
 
 SAMPLES = 10
 
@@ -75,7 +75,7 @@ def log_samples(logs: Sequence[Logger], checkpoint: Path, dataset: Dataset, devi
         if images and isinstance(log, WandbLogger) and (model := load_method(checkpoint).on(device)).writes:
             pictures = [Picture(dataset.images[i].id, dataset.stored(i)) for i in images]
             with model.computing():
-                found = model.caption(pictures, USUAL)
+                found = model.caption(pictures, UNSTEERED)
             rows = [
                 [str(dataset.images[i].id), best.outline(), best.caption, dataset.images[i].references[0]]
                 for i, (best, *_) in zip(images, found, strict=True)

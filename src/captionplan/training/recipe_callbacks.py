@@ -13,13 +13,13 @@ from lightning.pytorch import callbacks as lightnings
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
 from captionplan.data.datamodule import CaptionDataModule
-from captionplan.errors import InputError
-from captionplan.plugins import resolve
-from captionplan.runs.callback_specs import BUILT_IN, CallbackSpec
-from captionplan.runs.run_folder import StageFolder
-from captionplan.runtime.ranks import SharedError
-from captionplan.settings import Fault, validated
-from captionplan.stages.stage import Stage
+from captionplan.models.stages.stage import Stage
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.hardware import SharedError
+from captionplan.runtime.plugins import resolve
+from captionplan.runtime.settings import Fault, validated
+from captionplan.training.chain import BUILT_IN, CallbackSpec
+from captionplan.training.run_folder import StageFolder
 
 # Lightning's callbacks that take over a job which is done here, with the reason.
 UNUSABLE = {

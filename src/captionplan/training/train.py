@@ -12,39 +12,43 @@ from typing import Any
 import torch
 from torch import nn
 
-from captionplan.annotate.casing import usual_spellings
 from captionplan.data.batch import Scaling
 from captionplan.data.batching import Batches
-from captionplan.data.checkpoint import Checkpoint
 from captionplan.data.datamodule import CaptionDataModule
 from captionplan.data.dataset import Dataset
 from captionplan.data.inventory import Inventory
-from captionplan.errors import InputError
-from captionplan.methods.base import Method
-from captionplan.methods.catalogue import method_of
-from captionplan.methods.settings import Recipe
-from captionplan.progress import say
-from captionplan.runs.callback_specs import BUILT_IN, callback_specs
-from captionplan.runs.chain import StageSpec, chain, make_way
-from captionplan.runs.recipe import stored_recipe
-from captionplan.runs.run_folder import StageFolder, find_checkpoint, lock, run_of
-from captionplan.runtime import provenance
+from captionplan.models.catalogue import method_of
+from captionplan.models.checkpoint import Checkpoint
+from captionplan.models.method import Method
+from captionplan.models.recipe import Recipe
+from captionplan.models.stages.stage import Stage, Task
+from captionplan.runtime import hardware
 from captionplan.runtime.devices import Devices
-from captionplan.runtime.hardware import resolved
-from captionplan.runtime.outputs import check_writable
-from captionplan.runtime.ranks import Ranks
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.hardware import Ranks, resolved
+from captionplan.runtime.progress import say
+from captionplan.runtime.settings import flatten
 from captionplan.runtime.stopping import StopRequest, stop, stop_requests
+from captionplan.runtime.storage import check_writable
 from captionplan.runtime.wandb_runs import check_login
-from captionplan.settings import flatten
-from captionplan.stages.stage import Stage, Task
-from captionplan.training.ddp import warn_of_small_shares
-from captionplan.training.fit import fit
-from captionplan.training.growing import grown, news, view_for_training
-from captionplan.training.keep_best import KeepBest
+from captionplan.text.tokens import usual_spellings
+from captionplan.training.callbacks import KeepBest
+from captionplan.training.chain import BUILT_IN, StageSpec, callback_specs, chain, make_way
+from captionplan.training.fit import fit, warn_of_small_shares
 from captionplan.training.loggers import log_samples, loggers
-from captionplan.training.preflight import check_backbone, check_metrics, check_start, choose_stages
 from captionplan.training.recipe_callbacks import check_monitors, make_callbacks, monitors_of, names_logged
-from captionplan.training.save_progress import SaveProgress
+from captionplan.training.recipes import stored_recipe
+from captionplan.training.resuming import SaveProgress
+from captionplan.training.run_folder import StageFolder, find_checkpoint, lock, run_of
+from captionplan.training.start import (
+    check_backbone,
+    check_metrics,
+    check_start,
+    choose_stages,
+    grown,
+    news,
+    view_for_training,
+)
 
 
 def train(
@@ -231,7 +235,7 @@ class _Job:
     def _keep(self, spec: StageSpec, start: Checkpoint | None, best: KeepBest, seconds: float) -> None:
         recipe, dataset, folder, stage = self.recipe, best.data.dataset, spec.folder, best.stage
         cost = {"stage": folder.name, "seed": recipe.seed, "epochs": best.validated}
-        cost |= provenance.cost(seconds, self.ranks, recipe.precision)
+        cost |= hardware.cost(seconds, self.ranks, recipe.precision)
         if "objects" in spec.settings:
             cost["objects"] = spec.settings["objects"]
         # After --init, the earlier stages were not trained as this recipe says.

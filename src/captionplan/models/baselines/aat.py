@@ -16,13 +16,12 @@ import torch
 from torch import Tensor, nn
 
 from captionplan.data.batch import Captions, Plans, Regions
-from captionplan.models.captioner import Sizes
-from captionplan.models.layers.attention import KeysValues, attend, split_heads
-from captionplan.models.layers.config import RegionConfig, check_heads
-from captionplan.models.layers.projection import RegionProjection, mean_region
+from captionplan.models.captioner import RegionConfig, Sizes, check_heads
 from captionplan.models.layers.recurrent import Memory, Recurrent, Tensors
+from captionplan.models.layers.regions import RegionProjection, mean_region
+from captionplan.models.layers.transformer import KeysValues, attend, split_heads
 from captionplan.runtime.linear import Linear, LSTMCell
-from captionplan.settings import bounded
+from captionplan.runtime.settings import bounded
 
 EPSILON = 1e-4
 

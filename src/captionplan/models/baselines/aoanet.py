@@ -8,12 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captionplan.data.batch import Plans, Regions
-from captionplan.models.captioner import Sizes
-from captionplan.models.layers.attention import KeysValues, attend, split_heads
-from captionplan.models.layers.config import MultiHeadConfig
-from captionplan.models.layers.dropout import Dropout
-from captionplan.models.layers.projection import RegionProjection, mean_region
+from captionplan.models.captioner import MultiHeadConfig, Sizes
 from captionplan.models.layers.recurrent import Memory, Recurrent, Tensors
+from captionplan.models.layers.regions import RegionProjection, mean_region
+from captionplan.models.layers.transformer import Dropout, KeysValues, attend, split_heads
 from captionplan.runtime.linear import Linear, LSTMCell
 
 

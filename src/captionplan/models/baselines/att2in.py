@@ -4,11 +4,9 @@ import torch
 from torch import Tensor
 
 from captionplan.data.batch import Plans, Regions
-from captionplan.models.captioner import Sizes
-from captionplan.models.layers.additive import AdditiveAttention, Source
-from captionplan.models.layers.config import RegionConfig
-from captionplan.models.layers.projection import RegionProjection
-from captionplan.models.layers.recurrent import Memory, Recurrent, Tensors
+from captionplan.models.captioner import RegionConfig, Sizes
+from captionplan.models.layers.recurrent import AdditiveAttention, Memory, Recurrent, Source, Tensors
+from captionplan.models.layers.regions import RegionProjection
 from captionplan.runtime.linear import Linear
 
 

@@ -16,18 +16,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from captionplan.data.batch import Plans, Regions
-from captionplan.data.image import NO_LABEL
-from captionplan.data.packing import Layout
-from captionplan.errors import InputError
+from captionplan.data.batch import Layout, Plans, Regions
 from captionplan.models.baselines.transformer import Memory, Transformer
-from captionplan.models.captioner import Sizes
-from captionplan.models.layers.attention import Attention, KeysValues
-from captionplan.models.layers.config import TransformerConfig
-from captionplan.models.layers.decoder import DecoderLayer
-from captionplan.models.layers.encoder import AddNorm, Encoder, FeedForward, LayerSizes
+from captionplan.models.captioner import Sizes, TransformerConfig
+from captionplan.models.layers.transformer import (
+    AddNorm,
+    Attention,
+    DecoderLayer,
+    Encoder,
+    FeedForward,
+    KeysValues,
+    LayerSizes,
+)
+from captionplan.runtime.errors import InputError
 from captionplan.runtime.linear import Linear
-from captionplan.settings import bounded
+from captionplan.runtime.settings import bounded
+from captionplan.vision.image import NO_LABEL
 
 
 @dataclass(frozen=True)

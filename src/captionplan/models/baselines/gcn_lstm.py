@@ -13,10 +13,9 @@ from torch import Tensor, nn
 
 from captionplan.data.batch import Plans, Regions
 from captionplan.models.baselines.updown import UpDown
-from captionplan.models.captioner import Sizes
-from captionplan.models.layers.config import GraphConfig
+from captionplan.models.captioner import GraphConfig, Sizes
 from captionplan.models.layers.recurrent import Memory
-from captionplan.models.layers.relations import KINDS, NONE, scene_relations, spatial_relations
+from captionplan.models.layers.regions import KINDS, NONE, scene_relations, spatial_relations
 from captionplan.runtime.linear import Linear
 
 

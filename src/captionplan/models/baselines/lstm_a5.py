@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from captionplan.data.batch import Plans, Regions
 from captionplan.models.captioner import Sizes
 from captionplan.models.layers.phrase_classifier import PhraseClassifier, PhraseConfig
-from captionplan.models.layers.projection import GlobalProjection
 from captionplan.models.layers.recurrent import Memory, Recurrent, Tensors
+from captionplan.models.layers.regions import GlobalProjection
 from captionplan.runtime.linear import Linear, LSTMCell
 
 

@@ -3,10 +3,9 @@
 from torch import Tensor
 
 from captionplan.data.batch import Plans, Regions
-from captionplan.models.captioner import Sizes
-from captionplan.models.layers.config import BasicConfig
-from captionplan.models.layers.projection import GlobalProjection
+from captionplan.models.captioner import BasicConfig, Sizes
 from captionplan.models.layers.recurrent import Memory, Recurrent, Tensors
+from captionplan.models.layers.regions import GlobalProjection
 from captionplan.runtime.linear import LSTMCell
 
 

@@ -17,16 +17,15 @@ import torch
 from torch import Tensor, nn
 
 from captionplan.data.batch import Captions, Plans, Regions
-from captionplan.data.image import NO_LABEL
 from captionplan.data.vocabulary import PAD
-from captionplan.errors import InputError
 from captionplan.models.baselines.updown import UpDown
-from captionplan.models.captioner import Sizes
-from captionplan.models.layers.config import GraphConfig
+from captionplan.models.captioner import GraphConfig, Sizes
 from captionplan.models.layers.recurrent import Memory
-from captionplan.models.layers.relations import KINDS, NONE, nearest_edges, scene_edges
+from captionplan.models.layers.regions import KINDS, NONE, nearest_edges, scene_edges
+from captionplan.runtime.errors import InputError
 from captionplan.runtime.linear import Linear
-from captionplan.settings import bounded
+from captionplan.runtime.settings import bounded
+from captionplan.vision.image import NO_LABEL
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,16 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from captionplan.data.batch import Captions, Plans, Regions
-from captionplan.models.captioner import Sizes
-from captionplan.models.layers.config import TransformerConfig
-from captionplan.models.layers.decoder import DecoderLayer, MakeLayer
-from captionplan.models.layers.dropout import Dropout
-from captionplan.models.layers.encoder import Encoder
-from captionplan.models.layers.projection import RegionProjection
-from captionplan.models.layers.writer import Writer, WriterStepper
+from captionplan.models.captioner import Sizes, TransformerConfig
+from captionplan.models.layers.regions import RegionProjection
+from captionplan.models.layers.transformer import (
+    DecoderLayer,
+    Dropout,
+    Encoder,
+    MakeLayer,
+    Writer,
+    WriterStepper,
+)
 
 
 class Memory(NamedTuple):

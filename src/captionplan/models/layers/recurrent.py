@@ -1,9 +1,4 @@
-"""The captioner protocol for any network that writes by repeating one step.
-
-A subclass gives `encode` and `step`. Teacher forcing and decoding both run that step, so they agree.
-
-Shapes: B images, H hypotheses, S captions, T words, D width, V vocabulary.
-"""
+"""What the LSTM captioners share: additive attention, and writing by repeating one step."""
 
 from typing import NamedTuple
 
@@ -13,10 +8,40 @@ from torch import Tensor, nn
 
 from captionplan.data.batch import Captions
 from captionplan.data.vocabulary import BOS
-from captionplan.models.captioner import Sizes
-from captionplan.models.layers.config import BasicConfig
-from captionplan.models.layers.dropout import Dropout
+from captionplan.models.captioner import BasicConfig, Sizes
+from captionplan.models.layers.transformer import Dropout
 from captionplan.runtime.linear import Linear, round_rows
+
+# Additive attention (Bahdanau et al. 2015), as the LSTM captioners use it.
+# Shapes: H hypotheses, N regions, D width.
+
+
+class Source(NamedTuple):
+    keys: Tensor  # [H, N, D / 2]
+    values: Tensor  # [H, N, D]
+    mask: Tensor  # [H, N]
+
+
+class AdditiveAttention(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.key = Linear(width, width // 2)
+        self.query = Linear(width, width // 2, bias=False)
+        self.score = Linear(width // 2, 1, bias=False)
+
+    def source(self, values: Tensor, mask: Tensor) -> Source:
+        keys = self.key(values)
+        return Source(keys, values.to(keys.dtype), mask)
+
+    def forward(self, query: Tensor, source: Source) -> Tensor:
+        """[H, D] the regions' weighted mean."""
+        scores = self.score((source.keys + self.query(query)[:, None]).tanh()).mT
+        return (scores.masked_fill(~source.mask[:, None], -torch.inf).softmax(dim=-1) @ source.values)[:, 0]
+
+
+# The captioner protocol for any network that writes by repeating one step.
+# A subclass gives `encode` and `step`. Teacher forcing and decoding both run that step, so they agree.
+# Shapes: B images, H hypotheses, S captions, T words, D width, V vocabulary.
 
 Tensors = tuple[Tensor, ...]
 

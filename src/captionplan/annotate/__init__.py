@@ -1,1 +1,0 @@
-"""What is worked out from captions once, before training."""

@@ -1,1 +1,0 @@
-"""Scoring captions and showing them: `evaluate`, `score`, `gallery` and `judge`."""

@@ -1,1 +1,0 @@
-"""Where data comes from: users' files, the detector and synthetic scenes."""

@@ -1,1 +1,0 @@
-"""Caption files, one reader a format."""

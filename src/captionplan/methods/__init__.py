@@ -1,1 +1,0 @@
-"""One folder a paper, each behind a `Method`."""

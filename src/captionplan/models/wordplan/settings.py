@@ -1,0 +1,125 @@
+"""The recipe's `model` and `picking` sections. A model stores them, so a new default cannot alter it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from captionplan.models.captioner import BasicConfig
+from captionplan.models.layers.transformer import LayerSizes
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.settings import MOST_CAPTIONS, bounded
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The finer numbers, most of which were chosen on coco-small's validation split."""
+
+    # Training
+    min_count: int = bounded(3, 1, 1000)  # of a word that the dataset's vocabulary lacks
+    max_steps: int = bounded(8, 1, 100)  # in a plan that the writer is trained on
+    least_kept: float = bounded(
+        0.2, 0, 2
+    )  # the share of a caption's steps that it is given is drawn between these
+    most_kept: float = bounded(1.1, 0, 2)
+    hidden_steps: float = bounded(
+        0.02, 0, 1
+    )  # the share that become UNK, so that the writer can place a word it never saw
+    probe_hidden: float = bounded(
+        0.15, 0, 1
+    )  # the share of words that do without the probe, as those of the text will
+    scst_plans: int = bounded(8, 1, 100)  # of an image's best plans, its samples follow one
+
+    # The networks
+    copy_scale: float = bounded(4.0, 0)
+    prompt: str = "a photo of {}."  # for a word's text vector
+    cue_scale: float = bounded(50.0, 0)  # which brings differences between cosines near 1
+    cue_width: int = bounded(32, 1, 4096)
+    sharpness: float = bounded(2.0, 0.01)  # of the probe's kernel
+    ridge: float = bounded(0.2, 0.0001)
+    probed_from: int = bounded(3, 1)  # photos that name a word
+
+    # Retrieval
+    flattening: float = bounded(0.7, 0)  # the power of a word's probability in a query
+    length_power: float = bounded(0.3, 0)  # of a caption's squared norm, where a cosine would have 0.5
+    retrieval_temperature: float = bounded(0.5, 0.01)
+    raking_steps: int = bounded(10, 0, 1000)
+    raking_rate: float = bounded(0.3, 0)
+    raking_decay: float = bounded(0.3, 0)
+    raking_floor: float = bounded(0.02, 1e-06)
+    documents: int = bounded(1000, 1)  # for the n-grams' rarity, as in a usual test split
+    captions_a_document: int = bounded(5, 1)
+
+    # An export's drafts, which stand in for retrieved captions
+    draft_words: int = bounded(40, 1)  # the likeliest, which its plans are drawn from
+    draft_steps: int = bounded(6, 1, 100)
+    shortest_draft: float = bounded(0.7, 0)  # a plan's length, against the sum of those words' probabilities
+    longest_draft: float = bounded(1.3, 0)
+    draft_temperature: float = bounded(0.7, 0.01)
+    rarest: float = bounded(0.001, 1e-09, 1)  # the least share of images that an n-gram is taken to have
+    unlike_references: int = bounded(4, 1)  # what an image's five count as, since they overlap
+
+    # Plans, and picking among their captions
+    plan_steps: int = bounded(6, 1, 100)
+    support: float = bounded(0.3, 0)  # the weight in a plan's score of how many retrieved captions have it
+    doubted_below: float = bounded(0.135, 1e-06, 1)  # a word's probability
+    doubt_floor: float = bounded(0.01, 1e-06, 1)
+    seldom: float = bounded(0.15, 0, 1)  # the share of a word's uses under which it is no usual ending
+    broken_penalty: float = bounded(0.5, 0)  # for an ending such as "in a white", which SCST teaches
+    restated_penalty: float = bounded(
+        1.0, 0
+    )  # for a singular with its plural, which would match more references
+    spare: int = bounded(
+        12, 0, 100
+    )  # candidates for each further caption, so that different ones are among them
+    most_spare: int = bounded(100, 0, 1000)
+    most_shared: float = bounded(
+        0.5, 0, 1
+    )  # of two captions' content words together, for them to count as different
+    recognised: float = bounded(0.2, 0, 1)  # the least probability of a familiar photo's likeliest word
+
+    # Typed plans
+    typed_probability: float = bounded(
+        0.6, 0, 1
+    )  # that a typed word has at least, when captions are retrieved
+    typed_beam: int = bounded(6, 1, 100)
+    seen: float = bounded(0.25, 0, 1)  # the probability that a thing needs, to be named before the first step
+    sure_enough: float = bounded(
+        0.05, 0, 1
+    )  # a probability at which no word is doubted, however common it is
+
+    # Places
+    margin: float = bounded(0.015, 0)  # by which a word's cosine with a window has to exceed its median
+    lead_weight: float = bounded(150.0, 0)  # of that excess, against the log of a word's probability
+    least_probability: float = bounded(0.002, 0, 1)  # of a word that is offered for a window
+
+
+@dataclass(frozen=True)
+class WordPlanConfig(BasicConfig):
+    heads: int = bounded(8, 1)
+    feed_forward: int = bounded(2048, 1, 32768)
+    decoder_layers: int = bounded(3, 1, 48)
+    plan: Literal["ordered", "unordered", "none"] = "ordered"
+    text: bool = True  # whether it learns from the dataset's text, if that has any
+    vocabulary: int = bounded(4096, 5, 100_000)  # the commonest words, which the writer knows
+    plan_words: int = bounded(2000, 1, 10_000)  # the commonest content words, which the planner scores
+    probe_photos: int = bounded(6000, 1, 20_000)  # the most training photos that the probe keeps
+    tuning: Tuning = Tuning()
+
+    def __post_init__(self) -> None:
+        if self.width % 2 or (self.heads > 0 and self.width % self.heads):
+            raise InputError(
+                f"model.width must be even, and model.heads must divide it, but it is {self.width}."
+            )
+
+    @property
+    def layer(self) -> LayerSizes:
+        return LayerSizes(self.width, self.heads, self.feed_forward, self.dropout)
+
+
+@dataclass(frozen=True)
+class PickingSettings:
+    candidates: int = bounded(32, 1, 2 * MOST_CAPTIONS)  # each plan gives `decoding.beam` of them
+    source: Literal["writer", "library"] = "writer"  # of the candidates
+    retrieved: int = bounded(200, 1, 1000)  # captions of the library that stand in for references
+    min_probability: float = bounded(0.12, 0, 1)  # of a word in a plan
+    mutual: float = bounded(0.1, 0)  # the weight of agreeing with the other candidates
+    doubt: float = bounded(0.05, 0)  # the weight of the penalty for unlikely words

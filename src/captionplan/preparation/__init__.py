@@ -1,1 +1,0 @@
-"""What happens once, before training: `extract`, `import`, `prepare` and `synth`."""

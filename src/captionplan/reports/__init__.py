@@ -1,1 +1,0 @@
-"""From records to tables, figures, a page and W&B."""

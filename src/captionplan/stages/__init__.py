@@ -1,1 +1,0 @@
-"""One LightningModule a file: a loss, its metrics and its optimiser."""

@@ -1,0 +1,1 @@
+"""Words: tokens, casing, lemmas, trees, and the text of a file."""

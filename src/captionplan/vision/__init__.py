@@ -1,0 +1,1 @@
+"""From photos, or other tools' feature files, to features.h5."""
