@@ -13,7 +13,11 @@ def record(per_image, row="a", seed=0, number=1, lr=0.1, place=None, **changes):
         "stage": "captioner",
         "parameters": 2_500_000,
         "dataset": {"name": "toy", "fingerprint": "f" * 16},
-        "recipe": {"seed": seed, "model": {"name": "nic"}, "captioner": {"lr": lr}},
+        "recipe": {
+            "seed": seed,
+            "model": {"name": "nic"},
+            "captioner": {"lr": lr, "scheduled_sampling": 0.0},
+        },
         "cost": [{"stage": "captioner", "seconds": 90.0, "ranks": 2, "device": "CPU"}],
     }
     fields = {

@@ -87,3 +87,20 @@ def test_the_search_can_be_changed_on_loading(finished_run, compcap_run, scenes)
         written(top_p=0.5)
     with pytest.raises(captionplan.InputError, match=r"composer\.search"):
         captionplan.load(compcap_run, overrides="decoding.search=nucleus")
+
+
+def test_errors_name_arguments_and_not_flags(finished_run, scenes, tmp_path):
+    model, image = captionplan.load(finished_run), "scene00038"
+    calls = {
+        "`ban` needs": lambda: model.caption(image, data=scenes, ban=[" "]),
+        "`overrides` changes only": lambda: captionplan.load(finished_run, overrides={"seed": 1}),
+        "`first` is 'x'": lambda: captionplan.train("hsplan-tiny", scenes, tmp_path, first="x"),
+        "`overwrite=True`": lambda: captionplan.train(
+            "hsplan-tiny", scenes, finished_run, overrides={"seed": 9}
+        ),
+        "`objects`": lambda: captionplan.score(["a dog"], [["a dog"]], metrics="chair"),
+    }
+    for message, call in calls.items():
+        with pytest.raises(captionplan.InputError, match=message) as refusal:
+            call()
+        assert "--" not in str(refusal.value)

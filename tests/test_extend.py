@@ -9,9 +9,9 @@ import sys
 
 import pytest
 import torch
-from CAPTIONPLAN import extend
 
 import captionplan
+from captionplan import extend
 from captionplan.data.batch import Plans
 from captionplan.data.synthetic import WIDTH
 from captionplan.models.captioner import Sizes

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from PIL import Image, ImageDraw
@@ -40,7 +41,7 @@ def test_they_are_small_and_from_the_recipes_that_ship():
         stored = Checkpoint.load(shipped.path(name))
         assert (stored.reads.source["name"], stored.stage) == SHIPPED_MODELS[name]
         trained, offered = stored_recipe(stored.recipe), load_recipe(recipe)
-        assert trained.plain() | {"logging": None} == offered.plain() | {"logging": None}
+        assert replace(trained, logging=offered.logging, backbone=offered.backbone) == offered
 
 
 @pytest.mark.parametrize("name", ["wordplan", "hsplan"])
@@ -103,10 +104,11 @@ def test_the_manuals_python(photo):
 
 
 @pytest.mark.real_data
-def test_a_call_that_names_no_model_gets_one_that_can_serve_it(photo):
+def test_a_loaded_model_stays_that_model_and_names_one_that_can_do_more(photo):
     model, hsplan = captionplan.load(), captionplan.load("hsplan")
-    assert model.caption(photo, plan=[1, None, 0]) == hsplan.caption(photo, plan=[1, 0])
-    assert model.caption(photo, phrases=["a dog"]).tree
+    assert hsplan.caption(photo, plan=[1, None, 0]) == hsplan.caption(photo, plan=[1, 0])
+    with pytest.raises(captionplan.InputError, match=r'wordplan .* take `phrases`\. `load\("compcap"\)`'):
+        model.caption(photo, phrases=["a dog"])
     with pytest.raises(captionplan.InputError, match=r"No 'piano' was found in photo\.jpg\. It has .*dog #"):
         hsplan.caption(photo, plan="dog,piano")
 

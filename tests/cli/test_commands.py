@@ -112,7 +112,7 @@ def test_a_mistake_exits_2_with_the_remedy_and_writes_nothing(
         ("api", {"lightning", "torchmetrics", "transformers"}),
         (
             "experiments.study.running",
-            {"stanza", "spacy", "captionplan.vision.owlvit", "transformers.modeling_utils"},
+            {"stanza", "spacy", "transformers.modeling_utils"},
         ),
     ],
 )

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from captionplan.data.dataset import Ragged
 from captionplan.data.inventory import count_inventory, rebuilt_whole, scaled_threshold
+from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import Vocabulary
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from captionplan.data.dataset import Ragged
+from captionplan.data.ragged import Ragged
 from captionplan.data.synthetic import synth
 from captionplan.experiments.evaluate import evaluate
 from captionplan.experiments.record import Record

@@ -13,7 +13,7 @@ from captionplan.data.batch import Plans
 from captionplan.metrics import cider
 from captionplan.metrics.catalogue import DEFAULT_METRICS, choose_metrics, make_metric
 from captionplan.metrics.metric import ScoredImage
-from captionplan.metrics.plans import PlanOrder
+from captionplan.metrics.plan_order import PlanOrder
 from captionplan.metrics.scoring import Scorer
 from captionplan.metrics.sources import images_of
 from captionplan.metrics.style import BadEndings

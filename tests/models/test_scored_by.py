@@ -62,7 +62,7 @@ def test_a_sum_has_one_spelling_from_yaml_and_from_the_command_line(tmp_path):
         assert load_recipe("hsplan-tiny", changes).scst == expected
     assert load_recipe(str(path), ["scst.reward={Chair: 1}"]).scst.reward == "chair-s"
     usual = ["scst.reward=CIDEr", "joint.best_by={cider: 1}", "captioner.best_by=Loss"]
-    assert load_recipe("hsplan-tiny", usual).plain() == load_recipe("hsplan-tiny").plain()
+    assert load_recipe("hsplan-tiny", usual) == load_recipe("hsplan-tiny")
 
 
 @pytest.mark.parametrize(

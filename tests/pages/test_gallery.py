@@ -113,7 +113,7 @@ def test_pointing_at_a_word_lights_its_box(finished_run, dataset, tmp_path, visi
 
 def test_a_regions_weights_are_over_its_own_labels(finished_run, dataset):
     predictor, image = Model(finished_run), dataset.stored(38)
-    (described,) = predictor(predictor.stored(dataset, [38]), Request.typed(plan="1"))
+    (described,) = predictor.predict(predictor.stored(dataset, [38]), Request.typed(plan="1"))
     (step,) = predictor.draw(described.picture, described.results[0]).steps
     own = [KIND.objects[i] for i in image.object_ids[1]] + [
         KIND.attributes[i] for i in image.attribute_ids[1]

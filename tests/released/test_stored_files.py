@@ -1,4 +1,4 @@
-"""What 3ba77fd stored still opens: the tiny files in 3ba77fd/, and larger ones beside the public data."""
+"""What releases stored still opens: the tiny files in 3ba77fd/, and larger ones beside the public data."""
 
 import csv
 import json
@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import captionplan
+from captionplan.pages.live.album import Album
 from tests.released.compare import TINY, changes, read_json
 
 
@@ -46,7 +47,7 @@ PHOTOS = ["000000012280.jpg", "000000020247.jpg", "000000057597.jpg"]
 
 
 def case(source, *values, name=""):
-    marks = [pytest.mark.real_data] if source == "full" else []
+    marks = [pytest.mark.real_data] if source != "tiny" else []
     return pytest.param(source, *values, marks=marks, id=f"{source} {name}".strip())
 
 
@@ -59,13 +60,13 @@ each_run = pytest.mark.parametrize(
 def full(real_data):
     folder = real_data.parent / "released" / "3ba77fd"
     if not folder.is_dir():
-        pytest.skip("there is no released/3ba77fd beside the public data")
+        pytest.skip("there is no released/ beside the public data")
     return folder
 
 
 @pytest.fixture
 def copy(request, tmp_path, monkeypatch):
-    """Work inside a copy of the tiny files, or of the full ones."""
+    """Work inside a copy of the tiny files, or of a release's full ones."""
     monkeypatch.chdir(tmp_path)
     if getattr(request, "param", "tiny") == "tiny":
         shutil.unpack_archive(TINY / "files.tar.xz", filter="data")
@@ -73,6 +74,7 @@ def copy(request, tmp_path, monkeypatch):
             shutil.copyfile(recipe, recipe.name)
         return
     source = request.getfixturevalue("full")
+    source = source if request.param == "full" else source.with_name(request.param)
     for path in filter(Path.is_file, source.rglob("*")):  # copytree would keep the folders read-only
         target = path.relative_to(source)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -96,8 +98,10 @@ def contents(folder, pattern="*"):
 
 
 def result_in(record):
-    """A record without what depends on the machine or the commit."""
-    return {key: value for key, value in read_json(record).items() if key not in ("cost", "commit")}
+    """A record without what depends on the machine, the commit or the version."""
+    return {
+        key: value for key, value in read_json(record).items() if key not in ("cost", "commit", "version")
+    }
 
 
 def logged(run, column):
@@ -158,6 +162,52 @@ def test_a_report_shows_a_records_score(copy, run, succeed):
     (path,) = Path("report/tables").glob("*.csv")
     (row,) = table(path).values()
     assert row["CIDEr-D"] == pytest.approx(read_json(run.record)["scores"]["CIDEr-D"], abs=1e-3)
+
+
+second_release = pytest.mark.parametrize("copy", [case("35dbbfa")], indirect=True)
+
+
+@second_release
+def test_a_word_plan_run_is_finished_and_it_and_its_export_caption_as_they_did(copy, succeed):
+    before = contents("wordplan-run")
+    succeed("train", "wordplan-tiny", "--data", "base", "--run", "wordplan-run")
+    assert contents("wordplan-run") == before
+    succeed("report", "wordplan-run", "--out", "report")
+    then = [entry["caption"] for entry in read_json("wordplan.results.json")]
+    for run in ("wordplan-run", "wordplan-export"):
+        succeed("evaluate", run, "--data", "base", "--out", f"{run}.json")
+        assert [entry["caption"] for entry in read_json(f"{run}.json")] == then
+
+
+@second_release
+@pytest.mark.parametrize("data", ["base", "shapes"])
+def test_a_dataset_trains_and_evaluates(copy, data, succeed):
+    short = [f"{stage}.{key}=1" for stage in ("text", "planner", "captioner") for key in ("epochs", "passes")]
+    options = ["--through", "captioner", "model.width=16", "logging.wandb=disabled", *short]
+    succeed("train", "wordplan-tiny", "--data", data, "--run", "new", *options)
+    assert json.loads(succeed("evaluate", "new", "--data", data, "--json"))["images"] > 0
+
+
+@second_release
+def test_a_fine_tuned_run_names_its_shapes_and_can_be_tuned_again(copy, succeed):
+    now = json.loads(succeed("caption", "photos", "--run", "finetuned", "--json"))
+    then = read_json("finetuned.captions.json")
+    assert [entry["caption"] for entry in now] == [entry["caption"] for entry in then]
+    short = [f"{stage}.{key}=1" for stage in ("planner", "captioner") for key in ("epochs", "passes")]
+    succeed(
+        "finetune", "photos", "--captions", "captions.csv", "--from", "finetuned", "--out", "again", *short
+    )
+    assert captionplan.load("again").caption(then[0]["image"]).caption
+
+
+@second_release
+def test_a_correction_is_still_there_after_another_is_saved(copy):
+    then, album = (
+        read_json("corrections/corrections.json")["captions"],
+        Album({"a": Path("a.jpg")}, Path("corrections")),
+    )
+    album.correct(album.listed()[0], "Another.")
+    assert album.corrections() == then | {str(Path("a.jpg").absolute()): "Another."}
 
 
 @pytest.mark.parametrize("copy", [case("full")], indirect=True)

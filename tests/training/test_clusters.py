@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch.distributed.utils import _to_kwargs
 
+from captionplan.data.batch import Captions
 from captionplan.data.batching import Batches
 from captionplan.data.datamodule import CaptionDataModule
 from captionplan.data.synthetic import KIND
@@ -65,7 +66,7 @@ def test_a_step_counts_no_words_after_the_loader_and_ddp_have_handled_its_batch(
     ((batch,),), _ = _to_kwargs((batch,), {}, meta, False)
     stage.loss(batch).backward()
     with pytest.raises((RuntimeError, NotImplementedError)):
-        stage.loss(batch)
+        stage.loss(batch._replace(captions=Captions(*batch.captions)))
 
 
 @pytest.mark.parametrize("looks", [False, True])

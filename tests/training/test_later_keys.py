@@ -10,6 +10,7 @@ from captionplan.models import catalogue
 from captionplan.models.baselines.transformer import Transformer
 from captionplan.models.method import Method
 from captionplan.models.stages.captioner import CaptionerSettings, CaptionerStage
+from captionplan.runtime.migrations import ADDED
 
 STUDY = """
 recipe: transformer-tiny
@@ -42,8 +43,7 @@ def next_release(monkeypatch):
     """Calling it gives the Transformer and its first stage a key each."""
 
     def upgrade():
-        for schema in (NextSettings, NextConfig):
-            monkeypatch.setattr(schema, "__module__", CaptionerSettings.__module__)
+        monkeypatch.setitem(ADDED, "transformer", {"model": {"depth": 1}, "captioner": {"novelty": 0.0}})
         parts = {"network": NextTransformer, "stages": Method.stages | {"captioner": NextStage}}
         monkeypatch.setitem(catalogue.MODELS, "transformer", type("Next", (Method,), parts))
 

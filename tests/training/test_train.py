@@ -228,3 +228,9 @@ def test_the_manuals_captioner_from_outside_trains_and_is_scored(scenes, tmp_pat
     record = evaluate([tmp_path / "run"], scenes, "train")
     assert (record.models[0]["stage"], record.plan_order) == ("scst", None)
     assert record.scores["BLEU-1"] > 50
+
+
+def test_a_recipe_refuses_features_from_another_backbone_than_its_own(cli, painter, tmp_path):
+    refused = cli("train", "hsplan-flickr8k", "--data", painter / "data", "--run", tmp_path / "run")
+    assert (refused.status, "`extract --backbone owlvit`" in refused.err) == (2, True)
+    assert not (tmp_path / "run").exists()

@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from captionplan.data.dataset import CaptionedImage, Coverage, Dataset, ExtraText, Parses, Ragged
+from captionplan.data.dataset import CaptionedImage, Coverage, Dataset, ExtraText, Parses
 from captionplan.data.oracle import Step, measure_coverage, oracle_plans
+from captionplan.data.ragged import Ragged
 from captionplan.data.tag_labels import Wanted
 from captionplan.data.vocabulary import SPECIALS, Vocabulary
 from captionplan.runtime.errors import InputError

@@ -8,7 +8,6 @@ import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any, NotRequired, Self
 
@@ -16,6 +15,7 @@ import numpy as np
 from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict
 
+from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import Vocabulary
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.storage import Format, Synonyms, fingerprint, write_text, written_whole
@@ -26,45 +26,6 @@ from captionplan.vision.features import FeatureFile
 from captionplan.vision.ids import IdIndex
 from captionplan.vision.image import ImageFeatures
 from captionplan.vision.tags import TaggedFeatures
-
-# Rows of different lengths, kept as two flat arrays.
-
-
-@dataclass(frozen=True)
-class Ragged:
-    values: np.ndarray
-    offsets: np.ndarray  # row i is values[offsets[i] : offsets[i + 1]]
-
-    @classmethod
-    def of(cls, rows: Sequence[Sequence[Any]], width: int | None = None) -> Self:
-        """Rows of integers or, with a `width`, of tuples of that many."""
-        values = np.fromiter(chain.from_iterable(rows), np.int32 if width is None else (np.int32, width))
-        return cls.from_lengths(values, [len(row) for row in rows])
-
-    @classmethod
-    def from_lengths(cls, values: np.ndarray, lengths: Sequence[int] | np.ndarray) -> Self:
-        return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __getitem__(self, row: int) -> np.ndarray:
-        return self.values[self.offsets[row] : self.offsets[row + 1]]
-
-    @property
-    def lengths(self) -> np.ndarray:
-        return np.diff(self.offsets)
-
-    def take(self, rows: np.ndarray) -> Self:
-        lengths = self.offsets[rows + 1] - self.offsets[rows]
-        return self.from_lengths(self.values[spans(self.offsets[rows], lengths)], lengths)
-
-
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """range(start, start + length) for every pair, end to end."""
-    before = np.cumsum(lengths) - lengths
-    return np.repeat(starts - before, lengths) + np.arange(lengths.sum())
-
 
 # What a dataset keeps of its captions' trees: noun phrases and merges, as positions in each caption.
 

@@ -9,7 +9,7 @@ from statistics import fmean
 
 import numpy as np
 
-from captionplan.data.dataset import Ragged, spans
+from captionplan.data.ragged import Ragged, spans
 from captionplan.metrics.ngrams import NO_CODE, ORDERS, Corpus, code_grid, ngrams
 
 SIGMA = 6.0

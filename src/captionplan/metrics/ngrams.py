@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from captionplan.data.dataset import Ragged
+from captionplan.data.ragged import Ragged
 
 # Captions beside their references, as arrays of word numbers.
 

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 from rapidfuzz.distance import LCSseq
 
-from captionplan.data.dataset import Ragged
+from captionplan.data.ragged import Ragged
 from captionplan.metrics import java
 from captionplan.metrics.cider import cider_by_image
 from captionplan.metrics.metric import Score, ScoredImage, Scores

@@ -151,7 +151,7 @@ class Method(Generic[N]):
         """The words that a model learns from a dataset."""
         return dataset.vocabulary
 
-    def finetuning_rates(self) -> dict[str, float]:
+    def finetuning_rates(self, photos: int) -> dict[str, float]:
         """The stages that `finetune` trains again, with their learning rates. SCST needs more captions."""
         return {stage: FINETUNING_RATE for stage in self.usable_stages() if stage != "scst"}
 

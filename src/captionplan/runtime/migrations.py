@@ -17,7 +17,7 @@ _TUNING = dict(  # noqa: C408
     scst_plans=8, copy_scale=4.0, prompt="a photo of {}.", cue_scale=50.0, cue_width=32, sharpness=2.0,
     ridge=0.2, probed_from=3, flattening=0.7, length_power=0.3, retrieval_temperature=0.5, raking_steps=10,
     raking_rate=0.3, raking_decay=0.3, raking_floor=0.02, documents=1000, captions_a_document=5,
-    draft_words=40, draft_steps=6, shortest_draft=0.7, longest_draft=1.3, draft_temperature=0.7,
+    draft_words=40, draft_steps=6, shortest_draft=0.7, longest_draft=1.3, draft_temperature=1.0,
     rarest=0.001, unlike_references=4, plan_steps=6, support=0.3, doubted_below=0.135, doubt_floor=0.01,
     seldom=0.15, broken_penalty=0.5, restated_penalty=1.0, spare=12, most_spare=100, most_shared=0.5,
     recognised=0.2, typed_probability=0.6, typed_beam=6, seen=0.25, sure_enough=0.05, margin=0.015,

@@ -134,7 +134,7 @@ def suited_recipe(model: Method, photos: int, words: int, overrides: Sequence[st
         "fraction": 1,
         "callbacks": [],
     }
-    rates = model.finetuning_rates()
+    rates = model.finetuning_rates(photos)
     changes: dict[str, Any] = {
         "stages": list(rates),
         "callbacks": [],

@@ -11,7 +11,7 @@ from captionplan.data.oracle import oracle_plans
 from captionplan.data.synthetic import KIND
 from captionplan.experiments.evaluate import evaluate
 from captionplan.inference.model import Model
-from captionplan.metrics.plans import obedience
+from captionplan.metrics.obedience import obedience
 from captionplan.models.captions import MAX_THINGS, PlanStep, read_plan
 from captionplan.models.checkpoint import Checkpoint
 from captionplan.models.hsplan.steering import find_regions, reference_plan
@@ -157,7 +157,7 @@ def test_both_orders_from_the_command_line(cli, finished_run, dataset):
 def test_a_things_noun_waits_for_the_words_before_it(finished_run, dataset):
     predictor = Model(finished_run)
     predictor.method.network.writer.output.bias.data[dataset.vocabulary.words.index("dog")] = 30
-    (described,) = predictor(predictor.stored(dataset, [38]), Request.typed(plan="small dog #0"))
+    (described,) = predictor.predict(predictor.stored(dataset, [38]), Request.typed(plan="small dog #0"))
     words = described.results[0].caption.split()
     assert words[words.index("dog") - 1] == "small"
 
@@ -181,7 +181,7 @@ def test_a_word_that_the_model_never_learned_is_written_and_a_users_synonyms_hol
     train(quick_recipe(), tmp_path / "data", tmp_path / "run", "captioner")
     assert Checkpoint.load(tmp_path / "run/captioner/model.ckpt").synonyms == [(label, True, ["oddity"])]
     predictor = Model(tmp_path / "run")
-    (described,) = predictor(predictor.stored(dataset, [38]), Request.typed(plan="oddity", count=5))
+    (described,) = predictor.predict(predictor.stored(dataset, [38]), Request.typed(plan="oddity", count=5))
     for result in described.results:
         assert result.caption.split().count("oddity") == 1
         assert "<unk>" not in result.caption
@@ -192,7 +192,7 @@ def test_several_captions_have_different_plans_and_are_no_near_copies(dataset, t
     train(quick_recipe("captioner.epochs=25"), dataset.folder, tmp_path, "captioner")
     predictor = Model(tmp_path)
     pictures = predictor.stored(dataset, range(12))
-    one, three = list(predictor.predict(pictures)), predictor(pictures, Request(count=3))
+    one, three = list(predictor.predict(pictures)), list(predictor.predict(pictures, Request(count=3)))
     assert [own.results[0] for own in three] == [own.results[0] for own in one]
     assert max(len(own.results) for own in three) == 3
     for a, b in (pair for own in three for pair in combinations(own.results, 2)):

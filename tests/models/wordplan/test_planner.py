@@ -4,13 +4,15 @@ import torch
 import torch.nn.functional as F
 
 from captionplan.data.batching import Batches
-from captionplan.data.dataset import Dataset, Ragged
+from captionplan.data.dataset import Dataset
+from captionplan.data.ragged import Ragged
 from captionplan.metrics.cider import similarities
 from captionplan.metrics.ngrams import Corpus
 from captionplan.models.wordplan import cues
 from captionplan.models.wordplan.captioning import agreement
 from captionplan.models.wordplan.fitting import word_shares
 from captionplan.models.wordplan.planner import best_plans
+from captionplan.models.wordplan.settings import Tuning
 from captionplan.models.wordplan.words import follows, unpadded
 from captionplan.training.loading import load_method
 
@@ -29,11 +31,11 @@ def batch(learnt):
 
 def test_leaving_a_photo_out_equals_fitting_without_it(batch):
     summaries, shares = cues.summary(batch.regions), torch.rand(30, 5, generator=torch.manual_seed(0))
-    fitted = cues.Probe()
+    fitted = cues.Probe(Tuning())
     fitted.fit(summaries, shares)
     anchors = F.normalize(summaries - summaries.mean(dim=0), dim=1)
-    kernel, mean = (cues.SHARPNESS * (anchors @ anchors.T - 1)).exp(), shares.mean(dim=0)
-    weights = torch.linalg.solve(kernel[1:, 1:] + cues.RIDGE * torch.eye(29), shares[1:] - mean)
+    kernel, mean = (Tuning().sharpness * (anchors @ anchors.T - 1)).exp(), shares.mean(dim=0)
+    weights = torch.linalg.solve(kernel[1:, 1:] + Tuning().ridge * torch.eye(29), shares[1:] - mean)
     left_out = fitted(batch.regions, leave_out=True)[0]
     torch.testing.assert_close(left_out, kernel[0, 1:] @ weights + mean, atol=5e-3, rtol=0)
     assert not torch.allclose(left_out, fitted(batch.regions)[0], atol=5e-2)
@@ -64,7 +66,9 @@ def test_the_likely_words_are_the_photos_own(network, batch):
 
 def test_plans_differ_and_each_is_one_that_a_retrieved_caption_follows(network, batch):
     evidence = network.evidence(batch.regions)
-    for plans, captions in zip(best_plans(evidence, 3, 0.1), evidence.retrieved.captions, strict=True):
+    for plans, captions in zip(
+        best_plans(evidence, 3, 0.1, Tuning()), evidence.retrieved.captions, strict=True
+    ):
         assert len(plans.unique(dim=0)) == 3
         for plan in map(unpadded, plans.tolist()):
             assert any(follows(plan, caption) for caption in captions.tolist())

@@ -5,12 +5,13 @@ import torch.nn.functional as F
 from captionplan.data.vocabulary import EOS, PAD
 from captionplan.models.wordplan.cues import Probe
 from captionplan.models.wordplan.library import Statistics
+from captionplan.models.wordplan.settings import Tuning
 from captionplan.runtime.errors import InputError
 
 
 def test_a_pair_is_kept_only_if_three_different_captions_have_it():
     common = [[4, 5, last, EOS, PAD] for last in (6, 7, 8)]
-    statistics = Statistics()
+    statistics = Statistics(Tuning())
     statistics.add(torch.tensor(common + [[9, 10, 9, 10, EOS]] * 20), torch.arange(11) > 3)
     assert statistics.steps.tolist() == statistics.neighbours.tolist() == [[4, 5, 3]]
     assert statistics.endings.tolist() == []
@@ -26,7 +27,7 @@ def photos(count, generator):
 
 @pytest.mark.parametrize(("trained", "taught"), [(12, 0), (200, 0), (200, 12)])
 def test_a_distilled_probe_predicts_alike_and_holds_no_photo(trained, taught):
-    generator, probe = torch.Generator().manual_seed(0), Probe()
+    generator, probe = torch.Generator().manual_seed(0), Probe(Tuning())
     probe.fit(*photos(trained, generator))
     if taught:
         probe.extend(*photos(taught, generator))
@@ -39,7 +40,7 @@ def test_a_distilled_probe_predicts_alike_and_holds_no_photo(trained, taught):
 
 
 def test_a_burst_of_shots_is_no_blend_and_one_photo_is_refused():
-    generator, probe = torch.Generator().manual_seed(0), Probe()
+    generator, probe = torch.Generator().manual_seed(0), Probe(Tuning())
     summaries, shares = photos(4, generator)
     probe.fit(summaries.repeat(20, 1) + torch.randn(80, 64, generator=generator) / 50, shares.repeat(20, 1))
     anchors = probe.anchors.float()

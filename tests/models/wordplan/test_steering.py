@@ -60,7 +60,7 @@ def test_asking_for_more_does_not_change_a_typed_plans_first_caption(caption, pl
 
 def test_the_best_different_caption_comes_before_a_better_near_copy():
     contents = [{"dog", "grass", "runs"}, {"dog", "grass"}, {"dog", "grass", "runs"}, {"puppy", "lawn"}]
-    assert most_different(contents, 4) == [0, 3, 1]
+    assert most_different(contents, 4, 0.5) == [0, 3, 1]
 
 
 def test_function_words_follow_the_language():

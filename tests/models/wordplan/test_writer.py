@@ -3,7 +3,7 @@ import torch
 
 from captionplan.data.vocabulary import BOS, EOS, PAD, UNK
 from captionplan.models.wordplan.network import PlanStepper, PlanWriter
-from captionplan.models.wordplan.settings import WordPlanConfig
+from captionplan.models.wordplan.settings import Tuning, WordPlanConfig
 from captionplan.models.wordplan.words import content_words, follows, training_plans, unpadded
 
 WORDS = torch.tensor([[4, 7, 5, 9, 7, EOS], [9, 4, 8, 6, 5, EOS]])
@@ -50,7 +50,7 @@ def test_every_training_caption_follows_its_plan():
     content = content_words(["<pad>", "<bos>", "<eos>", "<unk>", "a", "on", "dog", "red", "runs", "grass"])
     generator = torch.Generator().manual_seed(0)
     captions = torch.randint(4, 10, (500, 7), generator=generator)
-    hidden, plans = training_plans(captions, content, torch.rand(500, 8, generator=generator))
+    hidden, plans = training_plans(captions, content, torch.rand(500, 8, generator=generator), Tuning())
     assert all(map(follows, map(unpadded, plans.tolist()), hidden.tolist()))
     assert set(plans.unique().tolist()) == {PAD, UNK, 6, 7, 8, 9}
     assert set((plans != PAD).sum(dim=1).tolist()) == {0, 1, 2, 3, 4}

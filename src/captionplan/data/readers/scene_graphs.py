@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from captionplan.data.dataset import CaptionedImage, Ragged
+from captionplan.data.dataset import CaptionedImage
+from captionplan.data.ragged import Ragged
 from captionplan.runtime.errors import InputError, some
 from captionplan.runtime.progress import track
 from captionplan.vision.features import FeatureFile

@@ -12,7 +12,7 @@ from captionplan.data.batch import Plans, Regions
 from captionplan.data.batching import EVALUATION_BATCH, Batches, in_batches
 from captionplan.data.dataset import Dataset
 from captionplan.data.oracle import warn_if_low
-from captionplan.metrics.plans import obedience
+from captionplan.metrics.obedience import obedience
 from captionplan.models.captions import MAX_THINGS, Caption, Picture, PlanStep
 from captionplan.models.checkpoint import Checkpoint
 from captionplan.models.drawing import Panel
@@ -57,7 +57,7 @@ def two_things(model: Method[HSPlan], dataset: Dataset, image: int, reverse: boo
 @torch.no_grad()
 def plan_order(model: Method[HSPlan], dataset: Dataset, images: list[int]) -> dict[str, float]:
     """The pointer's order against the references', beside ordering by the detector's confidence."""
-    from captionplan.metrics.plans import PlanOrder  # torchmetrics is slow to import
+    from captionplan.metrics.plan_order import PlanOrder  # torchmetrics is slow to import
 
     orders = {name: PlanOrder().to(model.device) for name in ("pointer", "confidence")}
     batches = Batches(dataset, model.checkpoint.scaling, model.recipe.data.max_words)

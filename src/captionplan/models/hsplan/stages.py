@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from captionplan.data.batch import Batch
 from captionplan.data.dataset import Dataset
-from captionplan.metrics.plans import PlanOrder
+from captionplan.metrics.plan_order import PlanOrder
 from captionplan.models.hsplan.network import HSPlan
 from captionplan.models.stages.captioner import caption_loss
 from captionplan.models.stages.scored_by import CIDER, spell

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from captionplan.data.batch import Batch, Captions
-from captionplan.data.dataset import Dataset, Ragged, spans
+from captionplan.data.dataset import Dataset
+from captionplan.data.ragged import Ragged, spans
 from captionplan.data.vocabulary import EOS, PAD
 from captionplan.metrics.cider import Rarity, similarities
 from captionplan.metrics.ngrams import Corpus

@@ -12,7 +12,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from captionplan.data.batch import Batch
-from captionplan.data.dataset import Ragged, spans
+from captionplan.data.ragged import Ragged, spans
 from captionplan.metrics.cider import cider_d
 from captionplan.metrics.ngrams import Corpus
 from captionplan.metrics.overlap import Cider

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from captionplan.data.batch import Regions, padded
-from captionplan.data.dataset import Ragged
+from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import EOS, PAD, UNK
 from captionplan.metrics.cider import SIGMA
 from captionplan.metrics.ngrams import ORDERS, ngrams, order_of

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from captionplan.data.batch import Batch, Captions, Scaling
 from captionplan.data.batching import Batches, in_batches
-from captionplan.data.dataset import Ragged
+from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import EOS, UNK
 from captionplan.models.search.sampling import sample
 from captionplan.models.stages.stage import Task

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from captionplan.data.dataset import Ragged
+from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import EOS, PAD
 from captionplan.metrics.cider import Rarity
 from captionplan.metrics.ngrams import NO_CODE, ORDERS, code_grid, ngrams

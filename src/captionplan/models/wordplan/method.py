@@ -29,6 +29,7 @@ from captionplan.vision.image import FeatureKind
 
 TYPED = ("typed", "reversed")  # the oracles that type two things from a reference
 
+PHOTOS_TO_REWEIGH = 70  # as the smallest trial of `finetune` trains on
 PHOTOS_AT_ONCE = 8  # more is no faster on a CPU, and lets the allocator's peak creep up over a long folder
 
 
@@ -71,8 +72,9 @@ class WordPlanMethod(Method[WordPlan]):
     def choose_vocabulary(self, dataset: Dataset) -> Vocabulary:
         return choose_vocabulary(dataset, self.config)
 
-    def finetuning_rates(self) -> dict[str, float]:
-        return {"planner": 1e-2, "captioner": 1.5e-3}
+    def finetuning_rates(self, photos: int) -> dict[str, float]:
+        """One network weighs every word's cues, so a few photos that retrain it spoil all other captions."""
+        return {"planner": 1e-2 if photos >= PHOTOS_TO_REWEIGH else 1e-4, "captioner": 1.5e-3}
 
     def missing(self, trained: Collection[str]) -> list[str]:
         """By name, so that captioning imports no stage."""

@@ -53,7 +53,7 @@ class Tuning:
     draft_steps: int = bounded(6, 1, 100)
     shortest_draft: float = bounded(0.7, 0)  # a plan's length, against the sum of those words' probabilities
     longest_draft: float = bounded(1.3, 0)
-    draft_temperature: float = bounded(0.7, 0.01)
+    draft_temperature: float = bounded(1.0, 0.01)
     rarest: float = bounded(0.001, 1e-09, 1)  # the least share of images that an n-gram is taken to have
     unlike_references: int = bounded(4, 1)  # what an image's five count as, since they overlap
 

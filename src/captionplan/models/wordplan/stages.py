@@ -10,7 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from captionplan.data.batch import Batch, Captions, Share, padded
 from captionplan.data.batching import Deal, Examples
-from captionplan.data.dataset import Dataset, Ragged
+from captionplan.data.dataset import Dataset
+from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import PAD
 from captionplan.models.stages.captioner import CaptionerSettings, CaptionerStage, log_likelihood
 from captionplan.models.stages.scst import SCSTStage

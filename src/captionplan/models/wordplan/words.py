@@ -8,7 +8,8 @@ import torch
 from stop_words import AVAILABLE_LANGUAGES, get_stop_words
 from torch import Tensor
 
-from captionplan.data.dataset import Dataset, Ragged
+from captionplan.data.dataset import Dataset
+from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import EOS, PAD, SPECIALS, UNK, Vocabulary
 from captionplan.models.wordplan.settings import Tuning, WordPlanConfig
 from captionplan.text.tokens import tokenize
