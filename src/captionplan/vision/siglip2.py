@@ -38,14 +38,14 @@ TEXTS_A_BATCH = {"cpu": 32, "cuda": 512}
 
 
 class TextTower:
-    """The network is loaded when a text first needs it, which a cached one does not."""
+    """The network is fetched and loaded when a text first needs it, which a cached one does not."""
 
     def __init__(self, model: str = MODEL, device: torch.device | None = None) -> None:
         self.name = model
         self.device = device or default_device()
-        self._weights = pretrained.folder_of(model) / WEIGHTS
+        folder = pretrained.vision_folder(model)
         # SigLIP's logit for a photo and a text is `logit_scale * cosine + logit_bias`.
-        with pretrained.reading(self._weights.parent), safe_open(self._weights, "pt") as stored:
+        with pretrained.reading(folder), safe_open(folder / WEIGHTS, "pt") as stored:
             self.logit_scale = float(stored.get_tensor("logit_scale").exp())
             self.logit_bias = float(stored.get_tensor("logit_bias"))
 
@@ -92,8 +92,8 @@ class TextTower:
     @cached_property
     def _cache(self) -> Path:
         """A folder for these weights at this precision."""
-        stat = self._weights.stat()
-        made_with = [str(self._weights), stat.st_size, stat.st_mtime_ns, str(_dtype(self.device))]
+        stat = (weights := pretrained.folder_of(self.name) / WEIGHTS).stat()
+        made_with = [str(weights), stat.st_size, stat.st_mtime_ns, str(_dtype(self.device))]
         # Those in "text-vectors" itself are not read, since some were made with a blank tokenizer.
         return user_cache_path("captionplan") / "text-vectors" / "2" / fingerprint(made_with)
 
@@ -111,7 +111,7 @@ class TextTower:
 class VisionTower:
     def __init__(self, model: str = MODEL, device: torch.device | None = None) -> None:
         self.device = device or default_device()
-        folder = pretrained.folder_of(model)
+        folder = pretrained.vision_folder(model)
         with pretrained.reading(folder):
             self._network = ViT(folder / WEIGHTS, folder / CONFIG, self.device, _dtype(self.device))
         self.width: int = self._network.width
