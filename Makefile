@@ -1,4 +1,4 @@
-# Every target creates .venv on first use. See README.md for the variables.
+# Every target creates .venv on first use. See docs/reference-commands.md for the variables.
 PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin

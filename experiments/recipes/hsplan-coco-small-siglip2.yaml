@@ -1,5 +1,6 @@
 # The epochs of captions and the SCST of transformer-coco-small-siglip2. It has more layers, and half the width.
 seed: 0
+backbone: siglip2
 model:
   name: hsplan
   plan: prefix

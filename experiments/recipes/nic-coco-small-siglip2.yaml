@@ -1,5 +1,6 @@
 # The recurrent baselines share this. It is small and short, so that the transfer study can train ten models on a CPU.
 seed: 0
+backbone: siglip2
 model:
   name: nic
   width: 128

@@ -1,5 +1,6 @@
 # coco-small from `extract --backbone siglip2`, sized for eight minutes on one CPU core.
 seed: 0
+backbone: siglip2
 model:
   name: transformer
   width: 256

@@ -5,6 +5,7 @@ data:
   max_words: 16
   standardize: false
   workers: 4
+backbone: owlvit  # for photos. The paper's own features are imported, and those are always taken
 model:
   name: transformer
   width: 512

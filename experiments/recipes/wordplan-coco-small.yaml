@@ -1,5 +1,6 @@
 # For SigLIP 2 features, and a dataset that was prepared with --text. See docs/wordplan.md.
 seed: 0
+backbone: siglip2
 model:
   name: wordplan
   width: 160

@@ -15,25 +15,27 @@ from captionplan.experiments import score as score_texts
 from captionplan.inference.model import AnyPath, Model
 from captionplan.inference.model import Result as Result
 from captionplan.models.catalogue import method_of, shipped_model
-from captionplan.runtime.errors import InputError, flags_as
+from captionplan.runtime.errors import InputError, bad_paths_refused, flags_as
 from captionplan.runtime.plugins import Trust, trusting
-from captionplan.runtime.settings import flatten
+from captionplan.runtime.settings import WEIGHTED_SUMS, flatten
 from captionplan.training.recipes import load_recipe
-
-# What training needs in a process that is someone else's, such as a notebook's.
-
-BAD_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
 def dotted(overrides: Mapping[str, Any] | Sequence[str] | None) -> list[str]:
     """As the command line's `key=value`."""
     if isinstance(overrides, Mapping):
         values = flatten(overrides).items()
-        return [f"{key}={json.dumps(value, default=_as_text, ensure_ascii=False)}" for key, value in values]
+        return [f"{key}={_typed_out(key, value)}" for key, value in values]
     listed = [overrides] if isinstance(overrides, str) else overrides or []
     if not isinstance(listed, Sequence) or not all(isinstance(override, str) for override in listed):
         raise InputError('Give `overrides` as a dict, or as a list of strings such as "scst.lr=1e-5".')
     return list(listed)
+
+
+def _typed_out(key: str, value: object) -> str:
+    if key.rpartition(".")[2] in WEIGHTED_SUMS:  # which are kept as the text that they are given in
+        return _as_text(value)
+    return json.dumps(value, default=_as_text, ensure_ascii=False)
 
 
 def _as_text(value: object) -> str:
@@ -47,14 +49,12 @@ def leaving_no_trace() -> Iterator[None]:
     levels = {name: logging.getLogger(name).level for name in known if name.startswith("lightning")}
     gpus = [0] if torch.cuda.is_available() else []
     try:
-        with torch.random.fork_rng(gpus), torch.enable_grad():
+        with torch.random.fork_rng(gpus), torch.enable_grad(), bad_paths_refused():
             yield
     except SystemExit as stop:
         if stop.code == 128 + signal.SIGINT:
             raise KeyboardInterrupt from None
         raise
-    except BAD_PATH as error:
-        raise InputError(f"{error}. Check the path.") from error
     finally:
         for name, level in levels.items():
             logging.getLogger(name).setLevel(level)

@@ -1,5 +1,6 @@
 import pytest
 
+from captionplan.api import dotted
 from captionplan.runtime.errors import InputError
 from captionplan.training.recipes import SHIPPED, load_recipe, stored_recipe
 
@@ -67,3 +68,13 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "other.yaml").write_text("extends: mine")
     with pytest.raises(InputError, match=message):
         load_recipe(str(tmp_path / "mine.yaml"))
+
+
+@pytest.mark.parametrize("change", ["captioner.lr=off", "captioner.epochs=yes", "seed=true"])
+def test_yes_and_no_are_not_numbers(change):
+    with pytest.raises(InputError, match="should be a number"):
+        load_recipe("nic-tiny", [change])
+
+
+def test_python_names_a_reward_as_the_command_line_does():
+    assert load_recipe("nic-tiny", dotted({"scst.reward": "bleu"})).scst.reward == "bleu-4"

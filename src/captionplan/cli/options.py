@@ -45,7 +45,7 @@ Changes = Annotated[
         "--set",
         metavar="KEY=VALUE",
         callback=naming_code,
-        help="Change `precision`, or a `decoding` or `composer` key. May be repeated.",
+        help="Change `precision`, or a `decoding`, `picking` or `composer` key. May be repeated.",
     ),
 ]
 Gpus = Annotated[

@@ -95,7 +95,7 @@ class Record:
     bad_endings: float | None  # the share of captions that stop on a word such as "a" or "with"
     diversity: dict[str, float] | None
     plan_order: dict[str, float] | None
-    search: dict[str, Any]  # the `decoding` and `composer` sections as used, and `best`
+    search: dict[str, Any]  # the sections that search, such as `decoding`, as used, and `best`
     models: list[dict[str, Any]]  # one, or an ensemble's members: stage, id, seed, recipe, parameters, cost
     commit: str | None
     cost: dict[str, Any]  # of the evaluation

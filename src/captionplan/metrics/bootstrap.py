@@ -7,8 +7,6 @@ import numpy as np
 
 from captionplan.metrics.metric import Scores, weighted_mean
 
-# A paired bootstrap of the difference between two rows (Koehn 2004), widened by their seeds' spread.
-
 RESAMPLES, LEVEL = 2000, 0.95
 DRAWS_AT_ONCE = 100
 
@@ -71,7 +69,7 @@ def difference(
     return Difference(gap(every), *interval(drawn))
 
 
-# A paired bootstrap over images (Koehn 2004) for systems that have one caption an image, with p-values.
+# Systems that have one caption an image get p-values too.
 
 
 @dataclass(frozen=True)

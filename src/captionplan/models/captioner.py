@@ -13,8 +13,8 @@ from captionplan.runtime.errors import InputError
 from captionplan.runtime.settings import bounded
 
 # The captioner protocol: all that the XE and SCST stages, and decoding, know about a model.
-# A captioner is an `nn.Module` with these methods, built as `Model(config, sizes)`, where `config` is an
-# instance of the dataclass `Model.Config`, filled from the recipe's `model` section.
+# A captioner is an `nn.Module` with these methods, built as `Net(config, sizes)`, where `config` is an
+# instance of the dataclass `Net.Config`, filled from the recipe's `model` section.
 # One with a loss of its own may also have `penalised_logits(memory, captions)`, which gives `word_logits` and
 # a sum over those words that cross-entropy training adds.
 

@@ -374,7 +374,9 @@ class Method(Generic[N]):
 
 def _check_graph(graph: str, dataset: Dataset) -> None:
     if graph == "scene" and dataset.relations is None:
-        raise InputError(f"model.graph is scene, but {dataset.folder} was prepared without --scene-graphs.")
+        raise InputError(
+            f"model.graph is scene, but {dataset.folder} was made without `prepare --scene-graphs`."
+        )
     if graph == "spatial" and not dataset.stored(0).boxes.any():
         raise InputError(f"model.graph is spatial, but the features of {dataset.folder} have no boxes.")
     if graph == "spatial" and dataset.relations is not None:

@@ -27,6 +27,20 @@ def flags_as(names: Mapping[str, str]) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def bad_paths_refused() -> Iterator[None]:
+    try:
+        yield
+    except (
+        FileNotFoundError,
+        FileExistsError,
+        IsADirectoryError,
+        NotADirectoryError,
+        PermissionError,
+    ) as error:
+        raise InputError(f"{error}. Check the path.") from error
+
+
 def some(names: Sequence[object], limit: int = 5) -> str:
     """The first few of a list that may be long, for a message."""
     shown = ", ".join(str(name) for name in names[:limit])

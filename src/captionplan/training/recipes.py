@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, field, make_dataclass, replace
+from enum import Enum
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -119,6 +120,8 @@ def _texts(written: Any, meant: Any) -> Iterator[tuple[str, str]]:
     elif isinstance(meant, str):
         yield str(written), meant
 
+
+# From files and overrides to a `Recipe`.
 
 SHIPPED = Path(str(resources.files("captionplan.recipes")))
 
@@ -246,11 +249,13 @@ def _typed(kind: type, config: DictConfig, prefix: str, sources: Mapping[str, st
 
     def message(fault: Fault) -> str:
         key, own = prefix + fault.key, bounds.get(fault.key, {})
-        source = f"{sources[key]}: " if key in sources else ""
+        source = next((f"{sources[own]}: " for own in (key, key.rpartition(".")[0]) if own in sources), "")
         if "ge" in own and re.search("greater|less|finite", fault.reason):
             allowed = f"from {own['ge']} to {own['le']}" if "le" in own else f"at least {own['ge']}"
             return f"{source}{key} must be {allowed}, not {fault.value}."
         hint = " Write a list in brackets, as in [a,b]." if "list" in fault.reason else ""
+        if isinstance(fault.value, bool) and "string" in fault.reason:
+            hint = " Put it in quotes, since YAML reads on, off, yes and no as true or false."
         return f"{source}{prefix}{fault}{hint}"
 
     try:
@@ -258,6 +263,12 @@ def _typed(kind: type, config: DictConfig, prefix: str, sources: Mapping[str, st
     except OmegaConfBaseException as error:
         reason = str(error).splitlines()[0].rstrip(".")
         raise InputError(f"The recipe's {prefix}{error.full_key} has no usable value. {reason}.") from error
+    flat = flatten(cast(dict[str, Any], values))
+    for key, hint, _ in declared(kind):  # pydantic would take `off` for 0
+        if isinstance(flat.get(key), bool) and {hint, *get_args(hint)} <= {int, float, type(None)}:
+            raise InputError(message(Fault((key,), flat[key], "Input should be a number")))
+        if isinstance(hint, type) and issubclass(hint, Enum):
+            raise InputError(f"{prefix}{key} is an Enum, which a checkpoint cannot store. Make it a Literal.")
     return validated(kind, values, message)
 
 
