@@ -122,7 +122,7 @@ def test_captions_are_saved_before_they_are_scored(scenes, finished_run, tmp_pat
 
 def test_scoring_needs_neither_torch_nor_java(tmp_path):
     code = "import sys, pathlib as p, captionplan.experiments.score as s;"
-        "s.score_files(*map(p.Path, sys.argv[1:]));"
+    code += "s.score_files(*map(p.Path, sys.argv[1:]));"
     command = [sys.executable, "-c", f"{code} sys.exit('torch' in sys.modules)", *files(tmp_path)]
     assert subprocess.run(command, env={"PATH": ""}).returncode == 0
 
