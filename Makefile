@@ -57,18 +57,9 @@ data/%-siglip2/dataset.json: data/%-siglip2/features.h5
 	$(NEEDS_SOURCE)
 	$(BIN)/captionplan prepare $(FILES_$*) --features $< --out $(@D) --overwrite $(addprefix --text ,$(wildcard $(SOURCE)/text.txt)) $(PREPARE)
 
-# SOURCE holds the folders coco-small and flickr8k. It trains on both, and validates on coco-small.
-wordplan-shipped: install
-	$(NEEDS_SOURCE)
-	mkdir -p data/both/photos
-	for name in $(REAL); do ln -sfn "$(abspath $(SOURCE))/$$name/photos" data/both/photos/$$name; done
-	awk 1 "$(SOURCE)/coco-small/train.txt" "$(SOURCE)/flickr8k/Flickr_8k.trainImages.txt" > data/both/train.txt
-	test -f data/both/features.h5 || $(BIN)/captionplan extract data/both/photos --backbone siglip2 --out data/both/features.h5
-	$(BIN)/captionplan prepare --captions "$(SOURCE)/coco-small/captions.json" "$(SOURCE)/flickr8k/Flickr8k.token.txt" \
-		--train data/both/train.txt $(foreach split,val test,--$(split) "$(SOURCE)/coco-small/$(split).txt") \
-		$(foreach name,$(REAL),--text "$(SOURCE)/$(name)/text.txt") \
-		--features data/both/features.h5 --out data/both --parser none --overwrite
-	$(BIN)/captionplan train $@ --data data/both --run runs/$@ $(strip $(DEVICES) $(ARGS))
+# SOURCE is coco-small's folder.
+wordplan-shipped: install data/coco-small-siglip2/dataset.json
+	$(BIN)/captionplan train $@ --data data/coco-small-siglip2 --run runs/$@ $(strip $(DEVICES) $(ARGS))
 
 report: install
 	$(BIN)/captionplan report $(RECORDS) --out runs/report $(ARGS)

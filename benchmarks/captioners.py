@@ -4,6 +4,7 @@ Each system runs in a process of its own, with the same threads and precision, a
 """
 
 import argparse
+import csv
 import random
 import resource
 import time
@@ -12,10 +13,13 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import fmean
 
 import captionplan
 from captionplan.data.readers.captions import gather
+from captionplan.models.request import holds
 from captionplan.runtime.storage import write_json
+from captionplan.text.tokens import tokenize
 
 SMOLVLM, PROMPT = "HuggingFaceTB/SmolVLM-256M-Instruct", "Describe this image in one short sentence."
 MOST_TOKENS = 40
@@ -73,7 +77,7 @@ def rows(folder: Path, count: int, tiled: int, out: Path | None) -> Iterator[str
     described = {image.alias: image for image in gather([folder / "captions.json"])}
     images, photos = [described[name] for name in names], [folder / "photos" / name for name in names]
     references, times = {image.id: image.references for image in images}, []
-    for name in SYSTEMS:
+    for name in (name for name in SYSTEMS if name != TILED or tiled):
         own = photos[:tiled] if name == TILED else photos
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             captions, seconds, memory = process.submit(measure, name, own).result()
@@ -89,19 +93,54 @@ def rows(folder: Path, count: int, tiled: int, out: Path | None) -> Iterator[str
         yield f"| {name} | {' | '.join(figures)} | {seconds:.2f} | {seconds / times[0]:.1f} | {memory:.1f} |"
 
 
+def things_rows(folder: Path, count: int) -> Iterator[str]:
+    """A caption names its thing if it has one of its `names`. For the right kind, `kinds` count too."""
+    labels = list(csv.DictReader((folder / "labels.tsv").read_text().splitlines(), delimiter="\t"))
+    labels = random.Random(0).sample(labels, count)
+    for name in (name for name in SYSTEMS if name != TILED):
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            photos = [folder / "photos" / label["image"] for label in labels]
+            captions, seconds, memory = process.submit(measure, name, photos).result()
+        named, of_kind = shares_right(captions, labels)
+        yield f"| {name} | {named:.1f} | {of_kind:.1f} | {seconds:.2f} | {memory:.1f} |"
+
+
+def shares_right(captions: list[str], labels: list[dict[str, str]]) -> tuple[float, float]:
+    def share(*columns: str) -> float:
+        return 100 * fmean(
+            any(
+                holds(tokenize(caption), tokenize(name))
+                for key in columns
+                for name in label[key].split(", ")
+                if name
+            )
+            for caption, label in zip(captions, labels, strict=True)
+        )
+
+    return share("names"), share("names", "kinds")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="coco-small, or a folder laid out like it")
     parser.add_argument("--photos", type=int, default=100, help="how many of its test photos")
-    parser.add_argument(
-        "--tiled", type=int, help="time SmolVLM's tiles on only so many, and do not score them"
-    )
+    parser.add_argument("--tiled", type=int, help="time SmolVLM's tiles on only so many, or 0, with no score")
     parser.add_argument("--out", type=Path, help="a folder for each system's captions")
+    parser.add_argument(
+        "--things", type=Path, help="photos of one thing each, with a labels.tsv, to caption too"
+    )
     options = parser.parse_args()
+    tiled = options.photos if options.tiled is None else options.tiled
     print("| system | CIDEr-D | CHAIR-s | CHAIR-i | seconds a photo | times ours | memory (GB) |")
     print("|---" + "|--:" * 6 + "|")
-    for row in rows(options.folder, options.photos, options.tiled or options.photos, options.out):
+    for row in rows(options.folder, options.photos, tiled, options.out):
         print(row, flush=True)
+    if options.things:
+        print(
+            "\n| system | named % | right kind % | seconds a photo | memory (GB) |\n|---" + "|--:" * 4 + "|"
+        )
+        for row in things_rows(options.things, options.photos):
+            print(row, flush=True)
 
 
 if __name__ == "__main__":

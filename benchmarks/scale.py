@@ -78,7 +78,7 @@ def untrained(folder: Path) -> None:
 
     dataset, recipe = Dataset.load(folder), load_recipe("hsplan-coco")
     kind, words = dataset.features.kind, dataset.vocabulary
-    weights = method_of(recipe).build(kind, len(words), None).state_dict()
+    weights = method_of(recipe).build(kind, words.words, None).state_dict()
     cost = {"stage": "joint", "precision": resolved(recipe.precision, default_device())}
     made = {"inventory": None, "seen": {}, "scaling": None, "validation": {"val/CIDEr-D": 0.0}}
     rest = {"kind": kind, "weights": weights, "cost": [cost], "tagger": dataset.features.tagger}

@@ -73,7 +73,9 @@ class Bench:
 
     def network(self, recipe: Recipe, inventory: Inventory | None = None) -> Any:
         torch.manual_seed(0)
-        network: Any = method_of(recipe).build(self.dataset.features.kind, workload.VOCABULARY, inventory)
+        network: Any = method_of(recipe).build(
+            self.dataset.features.kind, self.dataset.vocabulary.words, inventory
+        )
         if inventory is None:
             network.writer.output.bias.data[EOS] = -30
         return network.to(self.device).eval()

@@ -125,4 +125,4 @@ def objects_file(path, dataset, thing="dog"):
 
 
 def build_network(recipe, kind, words, inventory):
-    return method_of(recipe).build(kind, words, inventory)
+    return method_of(recipe).build(kind, ["word"] * words, inventory)

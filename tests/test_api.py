@@ -22,14 +22,21 @@ def test_a_result_is_the_commands_and_draws_itself(cli, finished_run, scenes):
     assert (result.caption, list(map(vars, result.plan))) == (printed["caption"], printed["plan"])
     assert result._repr_html_().count('<g class="badge') == 2
     assert pickle.loads(pickle.dumps(result))._repr_html_() == result._repr_html_()
-    assert list(json.loads(json.dumps(asdict(result)))) == ["image", "caption", "plan", "phrases", "tree"]
+    assert list(json.loads(json.dumps(asdict(result)))) == [
+        "image",
+        "caption",
+        "plan",
+        "phrases",
+        "tree",
+        "unsure",
+    ]
     back = captionplan.load(finished_run).caption("scene00038", data=scenes, plan=result.plan[::-1])
     assert back.plan == result.plan[::-1]
 
 
 def test_compcap_joins_the_phrases_given(compcap_run, scenes):
     model = captionplan.load(compcap_run)
-    result = model.caption("scene00038", data=scenes, phrases=["a dog", "the beach"])
+    result = model.caption("scene00038", data=scenes, phrases=["a dog", "the beach"], cased=False)
     assert [(phrase.text, phrase.used) for phrase in result.phrases] == [("a dog", True), ("the beach", True)]
     assert (result.tree["text"], result.plan) == (result.caption, [])
     assert "<li>the beach</li>" in result._repr_html_()

@@ -19,6 +19,7 @@ from captionplan.vision.owlvit import Detector
 from tests.test_manual import ROOT, blocks, commands
 
 DOG_ON_GRASS = "1032122270_ea6f0beedb.jpg"  # a validation photo
+DOG_ON_A_BED = "000000022192.jpg"
 RECIPES = {"wordplan": "wordplan-shipped", "hsplan": "hsplan-flickr8k", "compcap": "compcap-flickr8k"}
 
 
@@ -31,7 +32,7 @@ def detector(real_data):
 def photo(real_data, detector, tmp_path, monkeypatch):
     monkeypatch.setattr(Detector, "for_kind", lambda kind: detector if kind == detector.kind else None)
     monkeypatch.chdir(tmp_path)
-    return shutil.copy(real_data / "flickr8k" / "photos" / DOG_ON_GRASS, "photo.jpg")
+    return shutil.copyfile(real_data / "flickr8k" / "photos" / DOG_ON_GRASS, "photo.jpg")
 
 
 def test_they_are_small_and_from_the_recipes_that_ship():
@@ -47,6 +48,7 @@ def test_they_are_small_and_from_the_recipes_that_ship():
 @pytest.mark.parametrize("name", ["wordplan", "hsplan"])
 def test_without_the_backbone_or_a_network_the_message_says_so(cli, tmp_path, monkeypatch, name):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
     result = cli("caption", tmp_path / "a.png", "--run", name)
@@ -54,33 +56,34 @@ def test_without_the_backbone_or_a_network_the_message_says_so(cli, tmp_path, mo
 
 
 @pytest.mark.real_data
-def test_the_readmes_commands_for_a_photo(cli, photo):
+def test_the_readmes_commands_for_a_photo(cli, photo, real_data):
+    shutil.copyfile(real_data / "coco" / "photos" / DOG_ON_A_BED, photo)
     asked = [command for command in commands("".join(blocks(ROOT / "README.md", "sh"))) if photo in command]
     plain, steered, banned, several, composed = (json.loads(cli(*command, "--json").out) for command in asked)
     assert "dog" in plain[0]["caption"]
-    assert steered[0]["caption"].index("grass") < steered[0]["caption"].index("dog")
-    assert "grass" not in banned[0]["caption"].split()
+    assert steered[0]["caption"].index("bed") < steered[0]["caption"].index("dog")
+    assert "bed" not in banned[0]["caption"]
     assert (len({result["caption"] for result in several}), several[0]) == (3, plain[0])
     assert [phrase["used"] for phrase in composed[0]["phrases"]] == [True, True]
 
 
 @pytest.mark.real_data
 def test_a_thing_is_not_named_in_both_the_singular_and_the_plural(real_data):
-    bears_and_donuts = [real_data / "coco" / "photos" / f"{id:012}.jpg" for id in (20247, 34417)]
-    for result in captionplan.load().caption(bears_and_donuts):
+    animals = [real_data / "coco" / "photos" / f"{id:012}.jpg" for id in (20247, 22892)]
+    for result in captionplan.load().caption(animals, cased=False):
         words = set(result.caption.split())
-        assert len(words & {"bear", "bears", "donut", "donuts"}) == 1
+        assert len(words & {"bear", "bears", "cat", "cats"}) == 1
 
 
 @pytest.mark.real_data
 def test_no_subject_is_invented_for_a_plan_that_starts_with_the_setting(real_data):
-    model, dog_on_a_bed = captionplan.load(), real_data / "coco" / "photos" / "000000022192.jpg"
-    words = model.caption(dog_on_a_bed, plan="bed,dog").caption.split()
+    model, dog_on_a_bed = captionplan.load(), real_data / "coco" / "photos" / DOG_ON_A_BED
+    words = model.caption(dog_on_a_bed, plan="bed,dog", cased=False).caption.split()
     assert [word for word in words if word in {"bed", "dog", "cat", "man", "woman"}] == ["bed", "dog"]
 
 
 @pytest.mark.real_data
-def test_a_picture_of_nothing_that_it_knows_draws_a_warning(cli, photo):
+def test_a_chart_is_called_one(cli, photo):
     chart = Image.new("RGB", (640, 440), "white")
     pen = ImageDraw.Draw(chart)
     pen.line([70, 40, 70, 380, 600, 380], "black", 2)
@@ -88,7 +91,7 @@ def test_a_picture_of_nothing_that_it_knows_draws_a_warning(cli, photo):
     for left, height in zip(range(100, 600, 100), (120, 200, 170, 290, 240), strict=True):
         pen.rectangle([left, 380 - height, left + 60, 380], "#3b6fb6")
     chart.save("chart.png")
-    assert re.findall(r"recognises little in (\S+),", cli("caption", photo, "chart.png").err) == ["chart.png"]
+    assert re.findall(r"caption: (.*)", cli("caption", "chart.png").out) == ["A chart."]
 
 
 @pytest.mark.real_data

@@ -93,7 +93,7 @@ def test_in_python_trust_stays_with_its_model(naming, scenes, dataset):
     with pytest.raises(InputError, match="trust_code=True"):
         captionplan.load(path)
     with ThreadPoolExecutor(1) as thread:
-        result = thread.submit(model.caption, dataset.images[0].id, data=scenes).result()
+        result = thread.submit(model.caption, dataset.images[0].id, data=scenes, cased=False).result()
     assert result.caption == dataset.vocabulary.words[4]
     assert pickle.loads(pickle.dumps(result)) == result
 

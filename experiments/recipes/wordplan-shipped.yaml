@@ -1,7 +1,9 @@
-# The default model: `make wordplan-shipped SOURCE=DIR` trains it on coco-small and Flickr8k together.
-extends: wordplan-flickr8k
+# The default model: `make wordplan-shipped SOURCE=DIR` trains it on coco-small.
+extends: wordplan-coco-small
 stages: [text, planner, captioner]  # SCST would add two points, and more objects that are not there
 model:
-  width: 192
-  feed_forward: 384
-  probe_photos: 9000
+  width: 224
+  feed_forward: 448
+  naming: {bank: things-1}
+text:
+  epochs: 2

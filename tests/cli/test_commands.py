@@ -28,7 +28,7 @@ def test_evaluate_and_caption_print_json_alone(cli, scenes, finished_run):
     assert list(scored["scores"]) == ["BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "ROUGE-L", "CIDEr-D"]
     asked = cli("caption", "--run", finished_run, "--data", scenes, "--image", "scene00003.jpg", "--json")
     (result,) = json.loads(asked.out)
-    assert (list(result), result["image"]) == (["image", "caption", "plan"], "scene00003")
+    assert (list(result), result["image"]) == (["image", "caption", "plan", "unsure"], "scene00003")
 
 
 def test_an_oracle_score_says_so(cli, scenes, finished_run):

@@ -23,7 +23,7 @@ def caption(cli, photo_run, tmp_path, monkeypatch):
     (tmp_path / "photos" / "trip").mkdir(parents=True)
     for i, name in enumerate(NAMES):
         picture(i).save(name)
-    return lambda *options: cli("caption", "--run", photo_run, "--trust-code", *options)
+    return lambda *options: cli("caption", "--run", photo_run, "--trust-code", "--plain", *options)
 
 
 def rows(name, separator=","):

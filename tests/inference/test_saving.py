@@ -85,7 +85,10 @@ def test_a_stopped_overwrite_goes_on_around_a_correction(out, own):
 def test_a_note_added_during_an_overwrite_stays_without_its_old_caption():
     job("c.csv", "old")
     job("c.csv", "new", "overwrite", NAMES[:1], lambda: edit("c.csv", "old-b,", "old-b,,my-note"))
-    assert Path("c.csv").read_text().splitlines()[1:] == ["photos/a.png,new-a,", "photos/b.png,,,my-note"]
+    assert Path("c.csv").read_text().splitlines()[1:] == [
+        "photos/a.png,new-a,,false",
+        "photos/b.png,,,my-note,false",
+    ]
 
 
 def test_a_journal_of_the_first_kind_goes_on():

@@ -81,7 +81,7 @@ def test_published_graphs_reach_the_network(name, dataset, tmp_path):
     )
     turned = batch.regions._replace(relations=batch.regions.relations[..., [1, 0, 2]])
     assert not torch.allclose(logits(batch), logits(batch._replace(regions=turned)), atol=1e-4)
-    with pytest.raises(InputError, match="without --scene-graphs"):
+    with pytest.raises(InputError, match="without `prepare --scene-graphs`"):
         train(recipe, dataset.folder, tmp_path / "run")
 
 

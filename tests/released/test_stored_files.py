@@ -138,7 +138,7 @@ def test_evaluating_again_gives_the_same_captions_and_record(copy, run, succeed)
 @each_run
 def test_python_gives_the_same_caption_with_its_plan_or_phrases(copy, run):
     first = read_json(run.record)["captions"][0]
-    result = captionplan.load(run.folder).caption(first["image_id"], data=run.data)
+    result = captionplan.load(run.folder).caption(first["image_id"], data=run.data, cased=False)
     assert (result.image, result.caption) == (first["image_id"], first["caption"])
     assert [step.label for step in result.plan] == first.get("plan", [])
     assert [phrase.text for phrase in result.phrases] == first.get("phrases", [])
@@ -190,7 +190,7 @@ def test_a_dataset_trains_and_evaluates(copy, data, succeed):
 
 @second_release
 def test_a_fine_tuned_run_names_its_shapes_and_can_be_tuned_again(copy, succeed):
-    now = json.loads(succeed("caption", "photos", "--run", "finetuned", "--json"))
+    now = json.loads(succeed("caption", "photos", "--run", "finetuned", "--plain", "--json"))
     then = read_json("finetuned.captions.json")
     assert [entry["caption"] for entry in now] == [entry["caption"] for entry in then]
     short = [f"{stage}.{key}=1" for stage in ("planner", "captioner") for key in ("epochs", "passes")]
@@ -233,7 +233,8 @@ def test_tally_reads_the_key_and_the_answers(copy, succeed):
 
 @pytest.mark.parametrize("command", PRINTED)
 def test_json_output_keeps_its_keys_and_values(copy, command, succeed):
-    assert changes(PRINTED[command], json.loads(succeed(*command.split(), "--json"))) == []
+    plain = ["--plain"] * command.startswith("caption")
+    assert changes(PRINTED[command], json.loads(succeed(*command.split(), *plain, "--json"))) == []
 
 
 def test_a_run_stopped_within_an_epoch_ends_as_one_that_was_not(copy, succeed):
@@ -296,6 +297,8 @@ def test_a_studys_report_has_the_same_table(copy, succeed):
 def test_a_shipped_model_gives_the_same_captions_from_photos(name, full, real_data, succeed):
     """In fp32, which every processor has. For these photos 3ba77fd wrote the same in fp32 and in bf16."""
     photos = [real_data / "coco" / "photos" / photo for photo in PHOTOS]
-    found = json.loads(succeed("caption", *photos, "--run", name, "--set", "precision=fp32", "--json"))
+    found = json.loads(
+        succeed("caption", *photos, "--run", name, "--set", "precision=fp32", "--plain", "--json")
+    )
     stored = read_json(full / "shipped-captions.json")[name]
     assert [result["caption"] for result in found] == [stored[photo] for photo in PHOTOS]

@@ -24,11 +24,13 @@ def test_adding_keys_undoes_leaving_them_out(model):
     assert older["recipe"] == whole
 
 
-def test_an_old_word_plan_model_keeps_its_numbers_when_a_default_changes(monkeypatch):
+def test_an_old_word_plan_model_keeps_its_numbers_when_a_default_changes(monkeypatch, tmp_path):
     assert ADDED["wordplan"]["model"]["tuning"].keys() == asdict(Tuning()).keys()
-    assert "tuning" not in torch.load(shipped.path("wordplan"))["recipe"]["model"]
+    stored = torch.load(shipped.path("wordplan"))
+    del stored["recipe"]["model"]["tuning"]
+    torch.save(stored, old := tmp_path / "old.ckpt")
     monkeypatch.setitem(ADDED["wordplan"]["model"]["tuning"], "support", 0.25)  # as if the default had moved
-    assert load_method(shipped.path("wordplan")).network.tuning.support == 0.25 != Tuning().support
+    assert load_method(old).network.tuning.support == 0.25 != Tuning().support
 
 
 def test_a_new_word_plan_model_stores_its_numbers(painter):

@@ -126,7 +126,7 @@ def test_from_photos_to_captions(
     if backbone != NAME:  # which has no `look_for`
         (asked,) = json.loads(cli("caption", "photos/4.png", "--run", "run", "--plan", "owl", "--json").out)
         assert [step["label"] for step in asked["plan"]] == ["owl"]
-        assert "owl" in asked["caption"].split()
+        assert "owl" in asked["caption"].lower()
         monkeypatch.setattr("captionplan.inference.model.PRESENT", 1.1)
     absent = cli("caption", "photos/4.png", "--run", "run", "--plan", "owl", "--trust-code")
     assert (absent.status, absent.out) == (2, "")

@@ -37,6 +37,9 @@ Plan = Annotated[
 Phrases = Annotated[
     list[str] | None, Option(metavar="TEXT", help="CompCap: a phrase to use. May be repeated.")
 ]
+Words = Annotated[
+    Path | None, Option(metavar="FILE", help="Your own names of things, one a line, to use where they fit.")
+]
 RUN = "A run folder, a checkpoint, or wordplan, hsplan or compcap, which ship."
 
 
@@ -55,7 +58,8 @@ def caption(
         list[str] | None, Option(metavar="WORDS=X", help="CompCap: scale such phrases' probability.")
     ] = None,
     changes: Changes = None,
-    cased: Annotated[bool, Option("--cased", help="Write capitals and a full stop.")] = False,
+    words: Words = None,
+    cased: Annotated[bool, Option("--cased/--plain", help="Capitals and a full stop, or neither.")] = True,
     out: Annotated[Path | None, Option(metavar="FILE", help="Save to a .csv, .json or .jsonl file.")] = None,
     sidecar: Annotated[bool, Option("--sidecar", help="Save a .txt file beside each photo.")] = False,
     skip_existing: Annotated[
@@ -78,7 +82,9 @@ def caption(
         from captionplan.models.request import Request
 
     gc.freeze()  # what was imported lasts until the end
-    request = Request.typed(_plan(plan, photos), phrase or [], ban or [], weight or [], best, unconstrained)
+    request = Request.typed(
+        _plan(plan, photos), phrase or [], ban or [], weight or [], best, unconstrained, words or ()
+    )
     subjects = _subjects(photos, data, image)
     chosen = run[0] if run else shipped_model(request, subjects.kind, changes or (), regions)
     model = Model(chosen, changes=changes or ())
@@ -105,6 +111,7 @@ def serve(
     keep: Annotated[Path, Option(metavar="DIR", help="The folder for corrections and added photos.")] = Path(
         "captionplan-corrections"
     ),
+    words: Words = None,
     browser: Annotated[bool, Option(help="Open the page, if this is a terminal.")] = True,
 ) -> None:
     """Edit plans and correct captions on a live page."""
@@ -113,7 +120,7 @@ def serve(
     with without_collection():
         from captionplan.pages.live.server import serve
 
-    serve(photos or [], run or [], host, port, keep, browser and sys.stdout.isatty())
+    serve(photos or [], run or [], host, port, keep, browser and sys.stdout.isatty(), words)
 
 
 def gallery(

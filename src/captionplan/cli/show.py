@@ -172,7 +172,7 @@ def captions(results: Sequence["Caption"], regions: Sequence["PlanStep"] = ()) -
             print(f"  phrases: {pool}\n  caption: {result.caption}")
             print("  tree:    " + "\n           ".join(_tree_lines(result.tree)))
         else:
-            _planned(result.caption, list(map(str, result.plan)))
+            _planned(result.caption + "  (unsure)" * result.unsure, list(map(str, result.plan)))
 
 
 def saved(count: int, out: Path | None, sidecars: bool) -> None:

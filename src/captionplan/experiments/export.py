@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -12,6 +12,7 @@ from captionplan.experiments.record import Record
 from captionplan.experiments.tables import as_markdown_text, markdown, tables_of
 from captionplan.models.checkpoint import CONFIG, WEIGHTS, Checkpoint, save_exported
 from captionplan.models.method import Method
+from captionplan.runtime.migrations import began_with_the_first_default
 from captionplan.runtime.privacy import without_paths
 from captionplan.runtime.storage import check_free, fingerprint, write_text
 from captionplan.training.loading import load_method
@@ -56,27 +57,38 @@ may have their commonest phrases. Someone who has a photo may be able to tell th
 
 It has the biases of its captions, and can name things that are not there.
 """
-INHERITED = """It is, or was tuned from, a model that ships with captionplan, so it is for non-commercial
-research only. These are those models' terms:
 
-```text
-{}
-```"""
-UNCHOSEN = """Its maker has not chosen a licence. To choose one, set `license` at the top of this file, within
-the terms of the data that it learnt from."""
+
+class Terms(NamedTuple):
+    header: dict[str, str]
+    text: str
+
+
+RESEARCH = Terms(
+    {"license": "other", "license_name": "non-commercial-research", "license_link": "README.md"},
+    """It is, or was tuned from, a model that learnt from Flickr8k (Hodosh, Young and Hockenmaier 2013), so it
+is for non-commercial research only.""",
+)
+CREDITED = Terms(
+    {"license": "cc-by-4.0"},
+    """It is, or was tuned from, captionplan's default model, which is under CC BY 4.0 and learnt from COCO
+(Lin et al. 2014, Chen et al. 2015). The terms of any data that it was tuned on apply too.""",
+)
+UNCHOSEN = Terms(
+    {"license": "unknown"},
+    """Its maker has not chosen a licence. To choose one, set `license` at the top of this file, within
+the terms of the data that it learnt from.""",
+)
 OF_THE_RUN = """These are the scores of the run that it was exported from. What that kept of its training data
 has been summarised, so some captions differ. `captionplan evaluate` scores this folder itself."""
 
 
 def model_card(
-    checkpoint: Checkpoint, parameters: int, records: Sequence[Record], terms: str | None, changed: bool
+    checkpoint: Checkpoint, parameters: int, records: Sequence[Record], terms: Terms, changed: bool
 ) -> str:
-    """`terms` are any that it inherits. If it is `changed`, the `records` are of the model before that."""
+    """If it is `changed`, the `records` are of the model before that."""
     model = checkpoint.recipe["model"]["name"]
     header = {"library_name": "captionplan", "pipeline_tag": "image-to-text", "tags": ["image-captioning"]}
-    header["license"] = "other" if terms else "unknown"
-    if terms:
-        header |= {"license_name": "non-commercial-research", "license_link": "README.md"}
     stages = [
         f"| {cost['stage']} | {cost['epochs']} | {cost['seconds'] / 60:.1f} "
         f"| {as_markdown_text(cost['device'])} |"
@@ -86,8 +98,8 @@ def model_card(
     if tables and changed:
         tables.insert(0, OF_THE_RUN + "\n")
     return CARD.format(
-        terms=INHERITED.format(terms.strip()) if terms else UNCHOSEN,
-        header=yaml.safe_dump(header, sort_keys=False),
+        terms=terms.text,
+        header=yaml.safe_dump(header | terms.header, sort_keys=False),
         model=as_markdown_text(model),
         parameters=parameters / 1e6,
         words=len(checkpoint.vocabulary),
@@ -140,12 +152,13 @@ def _public(recipe: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def _terms(checkpoint: Checkpoint) -> str | None:
-    """Those of the shipped models, if its training began with one of theirs."""
-    histories = (Checkpoint.load(shipped.path(name)).cost for name in shipped.names())
-    if any(checkpoint.cost[: len(history)] == history for history in histories):
-        return (shipped.FOLDER / "LICENSE.txt").read_text(encoding="utf-8")
-    return None
+def _terms(checkpoint: Checkpoint) -> Terms:
+    """Those of a shipped model, if its training began with that one's."""
+    for name in shipped.names():
+        history = Checkpoint.load(shipped.path(name)).cost
+        if checkpoint.cost[: len(history)] == history:
+            return CREDITED if name in shipped.FOR_ANY_USE else RESEARCH
+    return RESEARCH if began_with_the_first_default(checkpoint.cost) else UNCHOSEN
 
 
 def _records(model: Method) -> list[Record]:

@@ -17,7 +17,7 @@ from captionplan.models.captions import Caption, Picture, PlanStep, StartingPhra
 from captionplan.models.catalogue import shipped_model
 from captionplan.models.drawing import Panel
 from captionplan.models.request import OPTIONS, UNSTEERED, Request
-from captionplan.runtime.errors import InputError, NotThere, flags_as
+from captionplan.runtime.errors import InputError, NotThere, bad_paths_refused, flags_as
 from captionplan.runtime.hardware import default_device
 from captionplan.runtime.plugins import current_trust, trusting
 from captionplan.runtime.progress import say, track, without_repeats
@@ -36,6 +36,7 @@ ARGUMENTS = {
     "--plan": "`plan`",
     "--phrase": "`phrases`",
     "--ban": "`ban`",
+    "--words": "`words`",
     "--data": "`data`",
     "--trust-code": "`trust_code=True` to `load`",
     "--skip-bad": "`skip_bad=True`",
@@ -57,6 +58,7 @@ class Result:
     plan: list[PlanStep]  # its steps, each with `label`, `box` and `region`
     phrases: list[StartingPhrase]  # CompCap's, each with `text`, `probability` and `used`
     tree: dict[str, Any] | None  # CompCap's
+    unsure: bool = False  # whether the model takes it for a guess
     drawing: InitVar[str | Callable[[], str] | None] = None  # no field, so `asdict` and `==` leave it out
 
     def __post_init__(self, drawing: str | Callable[[], str] | None) -> None:
@@ -95,20 +97,24 @@ class Model:
         plan: TypedPlan | None = None,
         phrases: Sequence[str] | None = None,
         ban: Sequence[str] | None = None,
-        cased: bool = False,
+        words: Sequence[str] | AnyPath | None = None,
+        cased: bool = True,
         skip_bad: bool = False,
     ) -> Any:
         """Caption a photo's file, a PIL image or, with the dataset folder as `data`, a stored image's id.
 
         One image gives a `Result`, and a list of them, or a folder, gives a list. `plan` is things, region
         numbers or a result's steps, in order. `phrases` are for a model that joins phrases.
+        `words` are your own names of things, as a list or a file. With `cased=False` the caption is plain.
         """
         if not (isinstance(image, list | tuple) or (data is None and _is_folder(image))):
             one = cast(AnyImage, image)
-            return self.captions(one, 1, data=data, plan=plan, phrases=phrases, ban=ban, cased=cased)[0]
+            return self.captions(
+                one, 1, data=data, plan=plan, phrases=phrases, ban=ban, words=words, cased=cased
+            )[0]
         images = image if isinstance(image, list | tuple) else [image]
         with self._in_python():
-            request = self._request(plan, phrases, ban)
+            request = self._request(plan, phrases, ban, words)
             predictions = self.predict(self._pictures(images, data, skip_bad), request)
             # Drawing needs the photo again, and few of a list are ever shown.
             return [
@@ -124,7 +130,8 @@ class Model:
         plan: TypedPlan | None = None,
         phrases: Sequence[str] | None = None,
         ban: Sequence[str] | None = None,
-        cased: bool = False,
+        words: Sequence[str] | AnyPath | None = None,
+        cased: bool = True,
     ) -> list[Result]:
         """Like `caption` for one image, with up to `count` results, best first."""
         if count not in range(1, MOST_CAPTIONS + 1):
@@ -132,7 +139,7 @@ class Model:
         if data is None and _is_folder(image):
             raise InputError(f"{image} is a folder, and `captions` takes one photo. `caption` takes folders.")
         with self._in_python():
-            request = self._request(plan, phrases, ban, int(count))
+            request = self._request(plan, phrases, ban, words, int(count))
             (own,) = self.predict(self._pictures([image], data), request)
             return [self._result(own.picture, made, request, cased) for made in own.results]
 
@@ -172,7 +179,7 @@ class Model:
     def cased(self, caption: Caption) -> Caption:
         """With its capitals and full stop."""
         spellings = {**self.method.checkpoint.spellings, **caption.spellings}
-        return replace(caption, caption=as_sentence(caption.caption, spellings))
+        return replace(caption, caption=as_sentence(caption.caption, spellings, caption.names))
 
     def _steered(self, pictures: Iterable[Picture], request: Request) -> Iterator[Picture]:
         said, faults, fitted = set[str](), list[NotThere](), False
@@ -221,13 +228,19 @@ class Model:
 
     @contextmanager
     def _in_python(self) -> Iterator[None]:
-        with trusting(self._trust), flags_as(ARGUMENTS):
+        with bad_paths_refused(), trusting(self._trust), flags_as(ARGUMENTS):
             yield
 
     def _request(
-        self, plan: TypedPlan | None, phrases: Sequence[str] | None, ban: Sequence[str] | None, count: int = 1
+        self,
+        plan: TypedPlan | None,
+        phrases: Sequence[str] | None,
+        ban: Sequence[str] | None,
+        words: Sequence[str] | AnyPath | None,
+        count: int = 1,
     ) -> Request:
-        request = Request.typed(plan, _listed(phrases), _listed(ban), count=count)
+        names = Path(words).expanduser() if isinstance(words, str | PathLike) else list(words or ())
+        request = Request.typed(plan, _listed(phrases), _listed(ban), count=count, words=names)
         if lacking := [option for option in request.options if option not in self.options]:
             able = shipped_model(Request(**{lacking[0]: getattr(request, lacking[0])})).stem
             raise InputError(
@@ -257,7 +270,9 @@ class Model:
             return notebook_cell(Card(str(picture.id), backdrop(picture, self.kind), [panel]))
 
         text = (self.cased(made) if cased else made).caption
-        return Result(made.image, text, made.plan, made.phrases, made.tree, drawing if later else drawing())
+        return Result(
+            made.image, text, made.plan, made.phrases, made.tree, made.unsure, drawing if later else drawing()
+        )
 
 
 def _renamed(picture: Picture, name: str) -> Picture:

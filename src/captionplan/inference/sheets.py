@@ -14,7 +14,7 @@ from captionplan.text.files import as_text_cell, decoded
 
 Entry = dict[str, Any]  # as `caption --json` prints it
 
-COLUMNS = ["image", "caption", "plan"]
+COLUMNS = ["image", "caption", "plan", "unsure"]
 
 
 @dataclass(eq=False)
@@ -95,6 +95,7 @@ class CsvSheet(Sheet):
             "image": image if as_text_cell(image) == image else f"./{image}",  # still its path
             "caption": as_text_cell(entry["caption"]),
             "plan": as_text_cell(", ".join([step["label"] for step in entry.get("plan", [])] or used)),
+            "unsure": str(entry.get("unsure", False)).lower(),
         }
 
     def _rows(self, text: str) -> list[Row]:

@@ -1,5 +1,6 @@
 """What a network is: the captioner and planner protocols, and the recipe keys that networks share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -28,6 +29,7 @@ class Sizes:
     labels: int  # objects and attributes together; 0 if the features have none
     vocabulary: int
     inventory: Inventory | None = None  # CompCap's classes
+    words: Sequence[str] = ()  # the vocabulary's, by id
 
 
 @runtime_checkable

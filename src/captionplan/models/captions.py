@@ -147,6 +147,8 @@ class Caption:
     phrases: list[StartingPhrase] = field(default_factory=list)  # the pool that it was made from
     tree: dict[str, Any] | None = None  # `text`, `probability`, and for a merge `left`, `connector`, `right`
     spellings: dict[str, str] = field(default_factory=dict)  # of the words that were typed with capitals
+    unsure: bool = False  # whether its method takes it for a guess
+    names: Sequence[str] = ()  # in it, each as it is to be spelt
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "caption", as_text(self.caption))
@@ -158,7 +160,9 @@ class Caption:
 
     def as_json(self) -> dict[str, Any]:
         unused = ["completeness", "phrases", "tree"] if self.tree is None else ["plan"]
-        return {key: value for key, value in asdict(self).items() if key not in (*unused, "spellings")}
+        return {
+            key: value for key, value in asdict(self).items() if key not in (*unused, "spellings", "names")
+        }
 
     def as_recorded(self) -> dict[str, Any]:
         entry = {"image_id": self.image, "caption": self.caption}

@@ -130,10 +130,10 @@ class Method(Generic[N]):
         values = {key: value for key, value in self.recipe.model.items() if key != "name"}
         return validated(self.Network.Config, values)
 
-    def build(self, kind: FeatureKind, words: int, inventory: Inventory | None = None) -> N:
+    def build(self, kind: FeatureKind, words: Sequence[str], inventory: Inventory | None = None) -> N:
         labels = len(kind.objects + kind.attributes)
         self.network = self.Network(
-            self.config, Sizes(kind.width, kind.global_width, labels, words, inventory)
+            self.config, Sizes(kind.width, kind.global_width, labels, len(words), inventory, words)
         )
         return self.network
 

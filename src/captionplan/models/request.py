@@ -1,7 +1,7 @@
 """What a person asks of a model besides its usual caption."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -9,10 +9,14 @@ from typing import Self
 
 from captionplan.models.captions import PlanStep, TypedPlan, read_plan
 from captionplan.runtime.errors import InputError
+from captionplan.text.files import numbered_lines, unquoted
 from captionplan.text.lexicon import singular
 from captionplan.text.tokens import tokenize, typed_spellings
 
 MAX_WORDS = 20  # in a typed phrase
+MAX_NAMES, MAX_NAME_WORDS = 20_000, 10
+
+_HEADERS = ("name", "names", "word", "words", "label", "labels", "product", "products", "species")
 
 Words = tuple[str, ...]
 
@@ -21,6 +25,7 @@ OPTIONS = {
     "plan": ("--plan", "does not plan, so it cannot follow a typed plan"),
     "plans": ("--plans", "does not plan, so it cannot follow other plans"),
     "unconstrained": ("--unconstrained", "does not plan, so it cannot take --unconstrained"),
+    "words": ("--words", "names only the things that it was trained on, so it cannot take --words"),
     "phrases": ("--phrase", "does not join phrases, so it cannot take --phrase"),
     "weights": ("--weight", "does not join phrases, so it cannot take --weight"),
     "phrases_from": ("--phrases-from", "does not join phrases, so it cannot take another run's"),
@@ -38,6 +43,7 @@ class Request:
     phrases: list[Words] = field(default_factory=list)  # the whole pool, in place of the classifier's
     weights: list[tuple[Words, float]] = field(default_factory=list)  # for phrases that hold these words
     phrases_from: Path | None = None  # the run whose classifier gives the phrases
+    words: list[str] = field(default_factory=list)  # the user's own names of things, as they were typed
     spellings: dict[str, str] = field(default_factory=dict)  # of the words that were typed with capitals
 
     @classmethod
@@ -49,6 +55,7 @@ class Request:
         weights: Sequence[str] = (),
         count: int = 1,
         unconstrained: bool = False,
+        words: Sequence[str] | Path = (),
     ) -> Self:
         """From options as a person types them."""
         phrases = [phrase for listed in phrases for phrase in _items(listed)]
@@ -69,6 +76,7 @@ class Request:
             unconstrained=unconstrained,
             phrases=list(dict.fromkeys(_words(text, "A phrase") for text in phrases)),
             weights=factors,
+            words=own_names(words),
             spellings=typed_spellings([*typed, *phrases]),
         )
 
@@ -88,6 +96,29 @@ class Request:
 
 
 UNSTEERED = Request()
+
+
+def own_names(given: Sequence[str] | Path) -> list[str]:
+    """From a list, or a file with one a line. A spreadsheet's one column, with its header, will do."""
+    placed: Iterable[tuple[str, str]] = (
+        ("--words", name) for name in ([] if isinstance(given, Path) else given)
+    )
+    if isinstance(given, Path):
+        placed = ((f"{given}, line {number}", unquoted(line)) for number, line in numbered_lines(given))
+    names: dict[Words, str] = {}
+    for place, name in placed:
+        if not isinstance(name, str):
+            raise InputError(f"{place}: a name is text, not {type(name).__name__}.")
+        if name.startswith("# ") or not (names or name.strip(" :").lower() not in _HEADERS):
+            continue
+        if "\t" in name or not 1 <= len(words := tuple(tokenize(name))) <= MAX_NAME_WORDS:
+            raise InputError(f"{place}: give one name of 1 to {MAX_NAME_WORDS} words, not {name[:60]!r}.")
+        names.setdefault(words, " ".join(name.split()))
+        if len(names) > MAX_NAMES:
+            raise InputError(f"{place}: there are over {MAX_NAMES:,} names. Keep the likeliest.")
+    if isinstance(given, Path) and not names:
+        raise InputError(f"{given} has no names. Write one a line, such as `Labrador retriever`.")
+    return list(names.values())
 
 
 def check_unbanned(plan: Sequence[PlanStep], bans: Sequence[Words]) -> None:

@@ -23,6 +23,13 @@ _TUNING = dict(  # noqa: C408
     recognised=0.2, typed_probability=0.6, typed_beam=6, seen=0.25, sure_enough=0.05, margin=0.015,
     lead_weight=150.0, least_probability=0.002,
 )
+_NAMING = dict(  # noqa: C408
+    bank="none", slotted_captions=0.25, short_captions=0.1, usual_weight=0.6, everyday_bonus=0.01,
+    own_bonus=0.042, sharpness=120.0, specific_from=0.45, sure_from=0.5, doubted_below=0.0002,
+    medium_lead=0.022, medium_lag=0.035, taught_from=1.3, lead_weight=15.0, strange_from=-0.15,
+    strange_if_agreed=0.1, narrowed_from=-0.7, unsure_from=-0.52, context_from=0.25, seen_from=0.1,
+    animals_checked_from=-1.2, animal_by_planner=0.7, animal_by_bank=0.002, common_from=0.001,
+)
 ADDED: dict[str, Stored] = {  # by model, and for any
     "": {
         "data": {"held_out": []},
@@ -37,14 +44,15 @@ ADDED: dict[str, Stored] = {  # by model, and for any
     "wordplan": {
         "model": {
             "heads": 8, "feed_forward": 2048, "decoder_layers": 3, "plan": "ordered", "text": True,
-            "vocabulary": 4096, "plan_words": 2000, "probe_photos": 6000, "tuning": _TUNING,
+            "vocabulary": 4096, "plan_words": 2000, "probe_photos": 6000,
+            "tuning": _TUNING, "naming": _NAMING,
         },
         "text": {"seed": None},
         "planner": {"seed": None},
         "captioner": {"text_captions": 2},
         "picking": {
             "candidates": 32, "source": "writer", "retrieved": 200, "min_probability": 0.12, "mutual": 0.1,
-            "doubt": 0.05,
+            "doubt": 0.05, "fluency": 0.0,
         },
     },
     "aat": {"model": {"heads": 8, "attention_steps": 4, "time_cost": 1e-4}},
@@ -135,6 +143,11 @@ STEPS: dict[tuple[str, int], Callable[[Stored], None]] = {
     ("export", 1): _model_2,
     ("record", 1): _record_2,
 }
+
+
+def began_with_the_first_default(cost: Sequence[Stored]) -> bool:
+    """Whether a model was tuned from the word plans that first shipped, which had read Flickr8k."""
+    return [(stage["stage"], stage["seconds"]) for stage in cost[:2]] == [("text", 515.2), ("planner", 69.1)]
 
 
 def ends_in_zeros(arrays: Sequence[Any]) -> bool:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
+FOR_ANY_USE = ("wordplan",)  # with credit. LICENSE.txt has the terms
 
 
 def path(name: str) -> Path:

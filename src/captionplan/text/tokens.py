@@ -188,9 +188,15 @@ def typed_spellings(texts: Iterable[str]) -> dict[str, str]:
     return {form.lower(): form for form in forms if form.lower() not in (form, *_ARTICLES)}
 
 
-def as_sentence(caption: str, spellings: Mapping[str, str]) -> str:
+def as_sentence(caption: str, spellings: Mapping[str, str], names: Sequence[str] = ()) -> str:
+    """`spellings` are of words. Each of `names` is written to the letter, where the caption has its words."""
     words = as_words(as_text(caption))
     text = closed_up(as_text(" ".join(spellings.get(word, word) for word in words)))
     if words and words[0] not in spellings:  # "iPhone" keeps its small letter
         text = text[:1].title() + text[1:]
+    for name in names:
+        plain = re.escape(closed_up(as_text(" ".join(tokenize(name)))))
+        if found := re.search(rf"(?i)(?<!\w){plain}(?!\w)", text):
+            spelt = name[:1].title() + name[1:] if name.islower() and not found.start() else name
+            text = text[: found.start()] + spelt + text[found.end() :]
     return text if text.endswith(_STOPS) else f"{text}."

@@ -25,7 +25,7 @@ def load_method(
     method = method_of(recipe)
     method.path, method.checkpoint = path, checkpoint
     # The weights go on requiring gradients, since autocast keeps its bf16 copies only of those that do.
-    network = method.build(checkpoint.kind, len(checkpoint.vocabulary), checkpoint.inventory).eval()
+    network = method.build(checkpoint.kind, checkpoint.vocabulary.words, checkpoint.inventory).eval()
     try:
         network.load_state_dict(checkpoint.weights)
     except RuntimeError as error:

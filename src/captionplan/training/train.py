@@ -71,7 +71,7 @@ def train(
     dataset = method.view(dataset, start)
     inventory = method.inventory(dataset, start)
     torch.manual_seed(recipe.seed)
-    network = method.build(dataset.features.kind, len(dataset.vocabulary), inventory)
+    network = method.build(dataset.features.kind, dataset.vocabulary.words, inventory)
     if start is not None and (added := news(start, dataset)):
         start, first = grown(start, dataset, network), first or method.stages_through(through)[0]
         say(f"The model keeps what it has, and gains {added}. Training begins with {first}.")

@@ -34,6 +34,9 @@ PINNED = {
         ("tokenizer.json", *_SETTINGS),
         "3e348a5470308d7ccbf56371ef9ccda76d7185df4105ba8820f1a590a1451f68",
     ),
+    "HuggingFaceTB/SmolLM2-135M": Pinned(
+        "93efa2f097d58c2a74874c7e644dbc9b0cee75a2", ("tokenizer.json", *_SETTINGS)
+    ),
     "google/owlvit-base-patch32": Pinned(
         "cbc355fb364588351c5d51c7f74465e8e7ec6f72", ("vocab.json", "merges.txt", *_SETTINGS)
     ),
@@ -58,7 +61,7 @@ def folder_of(name: str, with_tokenizer: bool = False) -> Path:
     """Where a model's weights and configuration are, once any that are missing have been downloaded."""
     if name not in PINNED:  # a stored file may name anything, and none of that is fetched
         if not Path(str(name)).is_dir():
-            raise InputError(f"The backbone's model is {name}. That is no folder, nor {' or '.join(PINNED)}.")
+            raise InputError(f"The pretrained model is {name}. That is no folder, nor {' or '.join(PINNED)}.")
         return Path(name)
     revision, words, _ = PINNED[name]
     needed = [CONFIG, WEIGHTS, *(words if with_tokenizer else ())]

@@ -11,6 +11,7 @@ from captionplan.experiments.evaluate import evaluate
 from captionplan.models.checkpoint import Checkpoint
 from captionplan.models.request import Request
 from captionplan.runtime.errors import InputError
+from captionplan.text.tokens import tokenize
 from captionplan.text.trees import Parse, Span
 from captionplan.training.train import train
 from tests.samples import COMPCAP_STAGES, quick_compcap
@@ -60,8 +61,10 @@ def test_json_gives_the_phrases_and_a_tree_that_spells_the_caption(caption):
     assert len({result["caption"] for result in results}) == 4
     assert len(json.loads(caption("--json", "--best", 4, "--set", "composer.complete_at=1").out)) == 1
     for result in results:
-        assert spelled(result["tree"]) == result["caption"].split()
-        assert all(phrase["text"] in result["caption"] for phrase in result["phrases"] if phrase["used"])
+        assert spelled(result["tree"]) == tokenize(result["caption"])
+        assert all(
+            phrase["text"] in result["caption"].lower() for phrase in result["phrases"] if phrase["used"]
+        )
 
 
 def test_typed_phrases_are_used_as_typed_and_drawn(caption):

@@ -16,7 +16,15 @@ from captionplan.training.loading import load_method
 @pytest.fixture
 def caption(cli, painter):
     def run(*options):
-        result = cli("caption", painter / "photos" / "red0.png", "--run", painter / "run", "--json", *options)
+        result = cli(
+            "caption",
+            "--plain",
+            painter / "photos" / "red0.png",
+            "--run",
+            painter / "run",
+            "--json",
+            *options,
+        )
         return json.loads(result.out), result.err
 
     return run

@@ -180,7 +180,7 @@ class Runner:
             raise InputError("An ensemble needs two seeds or more.")
         training = job.models[0]
         dataset, stand_in = self.datasets[training.data], Inventory([()], [()], 0)
-        network = training.method.build(dataset.features.kind, len(dataset.vocabulary), stand_in)
+        network = training.method.build(dataset.features.kind, dataset.vocabulary.words, stand_in)
         stages = choose_stages(training.method, network, training.stages[-1])
         check_metrics(training.method, stages, dataset)
 

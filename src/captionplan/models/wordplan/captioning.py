@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence, Set
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from captionplan.data.batch import Regions, padded
@@ -20,6 +21,7 @@ from captionplan.models.wordplan.library import Library, Retrieved
 from captionplan.models.wordplan.network import WordPlan
 from captionplan.models.wordplan.planner import Evidence, best_plans
 from captionplan.models.wordplan.settings import PickingSettings
+from captionplan.models.wordplan.slots import SLOTS
 from captionplan.models.wordplan.steering import Places, PlanWords, Rules
 from captionplan.models.wordplan.words import first_uses, unpadded
 from captionplan.runtime.errors import InputError
@@ -152,7 +154,6 @@ class Captioning:
                 self.picking.min_probability,
                 self.tuning,
             )
-            self._warn_of_guesses()
         each = -(-count // plans.shape[1])
         image = torch.arange(len(plans), device=plans.device).repeat_interleave(plans.shape[1])
         found = self._search(plans.flatten(0, 1), image, each).view(len(plans), plans.shape[1] * each, -1)
@@ -161,18 +162,33 @@ class Captioning:
         written_for = [[plan for plan in own for _ in range(each)] for own in steps]
         return self._picked(found, written_for, evidence, self.picking.candidates)
 
-    def from_plans(self, constrained: bool) -> list[list[Caption]]:
-        """If `constrained`, a plan that the network misses is searched for again, held to its words."""
+    def from_plans(self, constrained: bool, closed: bool = False) -> list[list[Caption]]:
+        """If `constrained`, a plan that the network misses is searched for again, held to its words.
+
+        A `closed` plan tells a writer that has learnt such plans to add nothing.
+        """
         given: list[Sequence[PlanStep]] = [picture.given for picture in self.pictures]
         if self.request.plan:
             self._warn_of_doubts()
         wanted = [[self.words.id(word) for step in plan for word in step.words] for plan in given]
-        plans = self.model.on_device(padded([np.array([*own, PAD]) for own in wanted], PAD))
+        plans = self.model.on_device(
+            padded([np.array([*own, EOS if closed else PAD]) for own in wanted], PAD)
+        )
         usual = max(self.model.recipe.decoding.beam, min(self.tuning.typed_beam, self.picking.candidates))
         found = self._following(given, plans, usual, 1, constrained)
         if self.spare:  # apart, since a wider beam would change the first caption
             more = self._following(given, plans, usual + self.spare, self.request.count, constrained)
             found = torch.cat([found, more], dim=1)
+        if closed:  # the picker would favour whatever strays
+            strays = (
+                self.library.content[found.clamp(max=len(self.library.content) - 1)]
+                & (found[..., None] != plans[:, None, None]).all(dim=3)
+            ).sum(dim=2)
+            candidates = [
+                [(unpadded(words), plan) for words in own]
+                for own, plan in zip(found.tolist(), given, strict=True)
+            ]
+            return self._ranked(candidates, -strays.cpu().numpy())
         return self._picked(found, [[plan] * found.shape[1] for plan in given], self._evidence(plans), usual)
 
     def _following(
@@ -188,11 +204,6 @@ class Captioning:
             if obeys.sum() < needed:
                 found[row] = self._search(plans[row, None], image[row, None], count, rules.slots())[0]
         return found
-
-    def _warn_of_guesses(self) -> None:
-        for picture, best in zip(self.pictures, self.likely.amax(dim=1).tolist(), strict=True):
-            if picture.photo is not None and best < self.tuning.recognised:
-                say(f"Warning: the model recognises little in {picture.id}, so its caption is a guess.")
 
     def _warn_of_doubts(self) -> None:
         for image, picture in enumerate(self.pictures):
@@ -251,9 +262,21 @@ class Captioning:
 
     def _utilities(self, found: Tensor, evidence: Evidence) -> np.ndarray:
         restated = self._restated(found).any(dim=2).cpu().numpy()
-        return (
+        scores = (
             utilities(found, evidence, self.library, self.picking) - self.tuning.restated_penalty * restated
         )
+        return scores + self.picking.fluency * self._fluency(found) if self.picking.fluency else scores
+
+    def _fluency(self, found: Tensor) -> np.ndarray:
+        """[B, C] with no plan, since a plan can force words together, as in "a stove of a kitchen"."""
+        writer, images = self.network.writer, torch.arange(len(found), device=found.device)
+        words = found.flatten(0, 1)
+        words = words.masked_fill(words >= writer.vocabulary, UNK)
+        memory = self.network.remember(self.regions, self.network.no_plans(len(found)), images)
+        logits, real = writer(words, images.repeat_interleave(found.shape[1]), memory), words != PAD
+        losses = torch.zeros(real.shape, device=real.device)
+        losses[real] = F.cross_entropy(logits.float(), words[real], reduction="none")
+        return -(losses.sum(dim=1) / real.sum(dim=1).clamp(min=1)).view(found.shape[:2]).cpu().numpy()
 
     def _ranked(self, candidates: Sequence[Sequence[Candidate]], scores: np.ndarray) -> list[list[Caption]]:
         orders = (-scores).argsort(kind="stable")
@@ -265,6 +288,8 @@ class Captioning:
         picture, bans = self.pictures[image], self.request.bans
         texts = [(self.words.text(words), plan) for words, plan in candidates if words]
         texts = [(text, plan) for text, plan in texts if not any(holds(text.split(), ban) for ban in bans)]
+        slots = set(SLOTS.values()) - {step.label for step in picture.given or ()}  # that nothing would fill
+        texts = [(text, plan) for text, plan in texts if slots.isdisjoint(text.split())]
         if not texts:
             raise InputError(f"No caption of {picture.id} is left by that plan and those bans. Ask for less.")
         chosen = [0]
@@ -275,7 +300,16 @@ class Captioning:
                 [set(map(singular, own)) for own in contents], self.request.count, self.tuning.most_shared
             )
         places = Places(self.model, picture.regions, self.words.ids)
+        if picture.given:
+            unsure = any(self.words.is_doubted(step, image) for step in picture.given)
+        else:
+            unsure = bool(self.likely[image].max() < self.tuning.recognised)
         return [
-            Caption(picture.regions.id, text, [self.words.scored_step(step, image) for step in places(plan)])
+            Caption(
+                picture.regions.id,
+                text,
+                [self.words.scored_step(step, image) for step in places(plan)],
+                unsure=unsure,
+            )
             for text, plan in (texts[i] for i in chosen)
         ]

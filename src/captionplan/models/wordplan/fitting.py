@@ -13,6 +13,7 @@ from torch import Tensor
 
 from captionplan.data.batch import Batch, Captions, Scaling
 from captionplan.data.batching import Batches, in_batches
+from captionplan.data.dataset import Dataset
 from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import EOS, UNK
 from captionplan.models.search.sampling import sample
@@ -66,6 +67,12 @@ def word_shares(library: Library, captions: Captions, images: int) -> Tensor:
     return totals[:, :-1] / captions.image.bincount(minlength=images)[:, None]
 
 
+def nouns_of(corpus: list[list[str]], dataset: Dataset) -> Tensor:
+    """[V]"""
+    nouns = likely_nouns(corpus).union(chain.from_iterable(map(str.split, dataset.features.kind.objects)))
+    return torch.tensor([word in nouns for word in dataset.vocabulary.words])
+
+
 def _library_of(task: Task, config: WordPlanConfig) -> Library:
     dataset = task.dataset
     corpus, vocabulary = read_corpus(dataset, config.text), dataset.vocabulary
@@ -77,13 +84,12 @@ def _library_of(task: Task, config: WordPlanConfig) -> Library:
     if not counts.any():
         raise InputError(f"The captions in {dataset.folder} have no word to plan. Raise model.vocabulary.")
     commonest = counts.argsort(descending=True, stable=True)
-    nouns = likely_nouns(corpus).union(chain.from_iterable(map(str.split, dataset.features.kind.objects)))
     library = Library(config.tuning)
     library.store(
         tokens=tokens,
         offsets=torch.from_numpy(captions.offsets),
         content=content,
-        things=torch.tensor([word in nouns for word in vocabulary.words]),
+        things=nouns_of(corpus, dataset),
         words=commonest[: min(config.plan_words, int(counts.count_nonzero()))],
         source=torch.tensor(list(dataset.fingerprint.encode())),
     )

@@ -18,6 +18,7 @@ from captionplan.models.method import Measures, Method
 from captionplan.models.recipe import Recipe
 from captionplan.models.request import Request, check_unbanned
 from captionplan.models.wordplan.captioning import Captioning
+from captionplan.models.wordplan.naming import Naming
 from captionplan.models.wordplan.network import WordPlan
 from captionplan.models.wordplan.settings import PickingSettings
 from captionplan.models.wordplan.steering import function_words_of, reference_words, things_in, typed_pair
@@ -25,6 +26,7 @@ from captionplan.models.wordplan.words import choose_vocabulary, follows
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.plugins import LazyClasses
 from captionplan.text.tokens import tokenize
+from captionplan.vision import siglip2
 from captionplan.vision.image import FeatureKind
 
 TYPED = ("typed", "reversed")  # the oracles that type two things from a reference
@@ -43,7 +45,7 @@ class WordPlanMethod(Method[WordPlan]):
     searches: ClassVar = {"picking": PickingSettings}
     defaults: ClassVar = {"data.standardize": False, "decoding.beam": 2}
 
-    options = frozenset({"plan", "unconstrained"})
+    options = frozenset({"plan", "unconstrained", "words"})
     oracles: tuple[str, ...] = ("words", *TYPED)
     joins_ensembles = False
 
@@ -52,10 +54,20 @@ class WordPlanMethod(Method[WordPlan]):
         self.has_plan = recipe.model["plan"] != "none" and recipe.section("picking").source == "writer"
         if not self.has_plan:
             self.options, self.oracles = frozenset(), ()
+        if not self.config.names_things:
+            self.options -= {"words"}
+
+    @property
+    def can_name(self) -> bool:
+        """The bank is in English, and in SigLIP 2's space. A model may have learnt another language."""
+        library, source = self.network.planner.library, self.checkpoint.kind.source
+        if not (self.config.names_things and self.has_plan and source.get("model") == siglip2.MODEL):
+            return False
+        return "the" in (words := self.vocabulary.words) and not library.content[words.index("the")]
 
     # Training
 
-    def build(self, kind: FeatureKind, words: int, inventory: Inventory | None = None) -> WordPlan:
+    def build(self, kind: FeatureKind, words: Sequence[str], inventory: Inventory | None = None) -> WordPlan:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._own_seed(self.recipe.stages[0]))
             network = super().build(kind, words, inventory)
@@ -109,6 +121,10 @@ class WordPlanMethod(Method[WordPlan]):
 
     def checked(self, request: Request, name: str, ensemble: bool = False) -> Request:
         request = super().checked(request, name, ensemble)
+        if request.words and not self.can_name:
+            raise InputError(
+                f"{name} does not write English from SigLIP 2's features, so it cannot take --words."
+            )
         if request.unconstrained and not request.plan and request.oracle not in TYPED:
             raise InputError("Only a typed plan is ever constrained. Leave out --unconstrained, or type one.")
         return request
@@ -151,14 +167,15 @@ class WordPlanMethod(Method[WordPlan]):
         if len(pictures) > PHOTOS_AT_ONCE and pictures[0].photo is not None:
             parts = (pictures[i : i + PHOTOS_AT_ONCE] for i in range(0, len(pictures), PHOTOS_AT_ONCE))
             return [results for part in parts for results in self.caption(part, request)]
+        writing = Naming if self.can_name else Captioning
         steered = [picture for picture in pictures if picture.given]
         others = [picture for picture in pictures if not picture.given]
         results: dict[bool, list[list[Caption]]] = {True: [], False: []}
         if steered:
             constrained = not (request.unconstrained or request.plans or request.oracle == "words")
-            results[True] = Captioning(self, steered, request).from_plans(constrained)
+            results[True] = writing(self, steered, request).from_plans(constrained)
         if others:
-            results[False] = Captioning(self, others, request).from_own_plans()
+            results[False] = writing(self, others, request).from_own_plans()
         return [results[bool(picture.given)].pop(0) for picture in pictures]
 
     def measure(

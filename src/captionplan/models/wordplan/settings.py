@@ -93,6 +93,40 @@ class Tuning:
 
 
 @dataclass(frozen=True)
+class NamingSettings:
+    """Naming things beyond the model's own words. It needs English captions and SigLIP 2's features."""
+
+    bank: Literal["none", "things-1"] = "none"
+    slotted_captions: float = bounded(0.25, 0, 1)  # the share in training that have a slot for a noun
+    short_captions: float = bounded(0.1, 0, 1)  # and that are cut short, under a closed plan
+
+    # The rest were chosen on the validation photos of coco-small and `things`.
+    usual_weight: float = bounded(0.6, 0, 1)  # of a name's cosine with the usual photo, which is taken off
+    everyday_bonus: float = bounded(0.01, 0)  # added to the cosine of a name from the everyday lists
+    own_bonus: float = bounded(0.042, 0)  # and of one of the user's own
+    sharpness: float = bounded(120.0, 0)  # from cosines to logits
+    specific_from: float = bounded(0.45, 0, 1)  # the probability under which a broader name is used
+    sure_from: float = bounded(0.5, 0, 1)  # and under which a name is unsure
+    doubted_below: float = bounded(0.0002, 0, 1)  # and under which a typed one draws a warning
+    medium_lead: float = bounded(0.022, 0)  # the cosine by which "a chart", say, has to beat "a photo"
+    medium_lag: float = bounded(0.035, 0)  # and by which it may trail the best name
+    # Strangeness is the bank's lead over the names that were learnt, less the probe's three best words.
+    taught_from: float = bounded(1.3, 0)  # the sum of those three from which even a chart gets a caption
+    lead_weight: float = bounded(15.0, 0)
+    strange_from: float = bounded(-0.15, -10)  # from which the caption is a short one around a name
+    strange_if_agreed: float = bounded(0.1, -10)  # the same, if the planner has the right kind of thing
+    narrowed_from: float = bounded(-0.7, -10)  # from which a sure name replaces a broader word
+    unsure_from: float = bounded(-0.52, -10)
+    context_from: float = bounded(0.25, 0, 1)  # the probability of a person or a setting in a short caption
+    seen_from: float = bounded(0.1, 0, 1)  # and under which a thing is taken to be made up
+    # In a photo this strange, an animal is planned only if the planner or the bank is this sure of it.
+    animals_checked_from: float = bounded(-1.2, -10)
+    animal_by_planner: float = bounded(0.7, 0, 1)
+    animal_by_bank: float = bounded(0.002, 0, 1)
+    common_from: float = bounded(0.001, 0, 1)  # the share of captions from which a typed word needs no slot
+
+
+@dataclass(frozen=True)
 class WordPlanConfig(BasicConfig):
     heads: int = bounded(8, 1)
     feed_forward: int = bounded(2048, 1, 32768)
@@ -103,12 +137,17 @@ class WordPlanConfig(BasicConfig):
     plan_words: int = bounded(2000, 1, 10_000)  # the commonest content words, which the planner scores
     probe_photos: int = bounded(6000, 1, 20_000)  # the most training photos that the probe keeps
     tuning: Tuning = Tuning()
+    naming: NamingSettings = NamingSettings()
 
     def __post_init__(self) -> None:
         if self.width % 2 or (self.heads > 0 and self.width % self.heads):
             raise InputError(
                 f"model.width must be even, and model.heads must divide it, but it is {self.width}."
             )
+
+    @property
+    def names_things(self) -> bool:
+        return self.naming.bank != "none"
 
     @property
     def layer(self) -> LayerSizes:
@@ -123,3 +162,4 @@ class PickingSettings:
     min_probability: float = bounded(0.12, 0, 1)  # of a word in a plan
     mutual: float = bounded(0.1, 0)  # the weight of agreeing with the other candidates
     doubt: float = bounded(0.05, 0)  # the weight of the penalty for unlikely words
+    fluency: float = bounded(0.0, 0)  # and of the writer's mean log-probability when it is given no plan

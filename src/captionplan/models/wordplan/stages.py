@@ -1,5 +1,6 @@
 """The four stages of word plans: text, planner, captioner and SCST."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,9 +17,11 @@ from captionplan.data.vocabulary import PAD
 from captionplan.models.stages.captioner import CaptionerSettings, CaptionerStage, log_likelihood
 from captionplan.models.stages.scst import SCSTStage
 from captionplan.models.stages.stage import Stage, StageSettings, Task
-from captionplan.models.wordplan.fitting import fit_planner, word_shares
+from captionplan.models.wordplan.bank import load_bank
+from captionplan.models.wordplan.fitting import fit_planner, nouns_of, word_shares
 from captionplan.models.wordplan.network import Memory, WordPlan
 from captionplan.models.wordplan.planner import best_plans
+from captionplan.models.wordplan.slots import DRAWS, Slots
 from captionplan.models.wordplan.words import (
     content_words,
     encoded,
@@ -46,10 +49,16 @@ def shared_inputs(dataset: Dataset, settings: SharedSettings) -> dict[str, Any]:
     return text | ({} if settings.seed is None else {"seed": settings.seed})
 
 
+def slots_for(network: WordPlan, words: Sequence[str], nouns: Tensor) -> Slots | None:
+    naming = network.config.naming
+    return Slots(words, nouns, load_bank(naming.bank), naming) if network.config.names_things else None
+
+
 def writing_loss(
     network: WordPlan,
     words: Tensor,
     content: Tensor,
+    slots: Slots | None,
     draws: Tensor,
     photos: tuple[Tensor, Tensor] | tuple[()] = (),
     label_smoothing: float = 0,
@@ -60,7 +69,7 @@ def writing_loss(
     """
     plans = network.no_plans(len(words))
     if network.has_plan:
-        words, plans = training_plans(words, content, draws.to(words.device), network.tuning)
+        words, plans = training_plans(words, content, draws.to(words.device), network.tuning, slots)
     rows = torch.arange(len(words), device=words.device)
     logits = network.writer(words, rows, network.writer.remember(plans, *photos))
     return -log_likelihood(logits, words[words != PAD], label_smoothing).sum()
@@ -111,6 +120,7 @@ class TextStage(Stage[TextSettings]):
         self.examples = TextBatches(encoded(corpus, vocabulary, task.max_words))
         content = content_words(vocabulary.words, function_words(corpus))
         self.register_buffer("content", content, persistent=False)
+        self.slots = slots_for(self.model, vocabulary.words, nouns_of(corpus, task.dataset))
 
     @classmethod
     def inputs(cls, dataset: Dataset, settings: TextSettings) -> dict[str, Any]:
@@ -121,9 +131,11 @@ class TextStage(Stage[TextSettings]):
 
     def loss(self, batch: Batch | TextBatch) -> Tensor:
         words, share = batch.captions.words, batch.share
-        draws = torch.rand(share.captions, self.task.max_words + 2, generator=self.generator)
+        draws = torch.rand(
+            share.captions, self.task.max_words + 2 + DRAWS * bool(self.slots), generator=self.generator
+        )
         own = draws[share.first_caption :][: len(words)]
-        return share.mean(writing_loss(self.model, words, self.content, own), share.captions)
+        return share.mean(writing_loss(self.model, words, self.content, self.slots, own), share.captions)
 
     def validate(self, batch: Batch) -> None:
         self.log_mean("caption_loss", self.loss(batch), batch.share.captions)
@@ -191,20 +203,23 @@ class MixedCaptionerStage(CaptionerStage):
     Settings = MixedSettings
     settings: MixedSettings
 
+    def __init__(self, model: nn.Module, settings: MixedSettings, task: Task) -> None:
+        super().__init__(model, settings, task)
+        self.slots = slots_for(self.model, task.dataset.vocabulary.words, self.model.planner.library.things)
+
     def loss(self, batch: Batch) -> Tensor:
         network, share, (words, image) = self.model, batch.share, batch.captions
         library, width = network.planner.library, self.task.max_words + 1
         regions, mask = network.see(batch.regions)[image], batch.regions.mask[image]
         # Drawn for the whole batch, so that a caption gets the same plan on whichever rank it is.
-        draws = torch.rand(share.captions, width + 1, generator=self.generator)
+        count = width + 1 + DRAWS * bool(self.slots)
+        draws = torch.rand(share.captions, count, generator=self.generator)
         draws = draws[share.first_caption :][: len(words)]
 
         if self.training and (each := self.settings.text_captions):
             own = slice(each * share.first_image, each * (share.first_image + len(batch.images)))
             numbers = torch.randint(library.size, (each * share.images,), generator=self.generator)[own]
-            draws = torch.cat(
-                [draws, torch.rand(each * share.images, width + 1, generator=self.generator)[own]]
-            )
+            draws = torch.cat([draws, torch.rand(each * share.images, count, generator=self.generator)[own]])
             text = library.captions(numbers.to(self.device))[:, :width]
             longest = max(words.shape[1], text.shape[1])
             words = torch.cat(
@@ -214,7 +229,7 @@ class MixedCaptionerStage(CaptionerStage):
             mask = F.pad(mask, (0, 0, 0, len(text)), value=False)
 
         smoothing = self.settings.label_smoothing if self.training else 0.0
-        total = writing_loss(network, words, library.content, draws, (regions, mask), smoothing)
+        total = writing_loss(network, words, library.content, self.slots, draws, (regions, mask), smoothing)
         return share.mean(total, share.captions)
 
 

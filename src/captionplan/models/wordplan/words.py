@@ -12,6 +12,7 @@ from captionplan.data.dataset import Dataset
 from captionplan.data.ragged import Ragged
 from captionplan.data.vocabulary import EOS, PAD, SPECIALS, UNK, Vocabulary
 from captionplan.models.wordplan.settings import Tuning, WordPlanConfig
+from captionplan.models.wordplan.slots import DRAWS, SLOTS, Slots
 from captionplan.text.tokens import tokenize
 
 # Which words can be steps of a plan, and a caption's own plan.
@@ -54,16 +55,22 @@ def kept_words(words: Tensor, keep: Tensor, most: int) -> Tensor:
     return words.masked_fill(~keep, PAD).gather(-1, order)
 
 
-def training_plans(words: Tensor, content: Tensor, draws: Tensor, tuning: Tuning) -> tuple[Tensor, Tensor]:
+def training_plans(
+    words: Tensor, content: Tensor, draws: Tensor, tuning: Tuning, slots: Slots | None = None
+) -> tuple[Tensor, Tensor]:
     """The captions [S, T], with a few words hidden, and for each some of its content words, in order.
 
-    `draws` [S, T + 1] are uniform in [0, 1).
+    `draws` [S, T + 1] are uniform in [0, 1), with DRAWS more for `slots`.
     """
     share = tuning.least_kept + (tuning.most_kept - tuning.least_kept) * draws[:, :1]
-    chance = draws[:, 1 : words.shape[1] + 1]
-    keep = content[words] & first_uses(words) & (chance < share)
+    chance, always = draws[:, 1 : words.shape[1] + 1], torch.zeros_like(words, dtype=torch.bool)
+    if slots is not None:
+        words, always, is_short = slots(words, draws[:, -DRAWS:])
+        share = share.masked_fill(is_short, 1)
+        always |= (words == EOS) & (share >= 1)
+    keep = content[words] & first_uses(words) & (chance < share) & ~always
     words = words.masked_fill(keep & (chance < tuning.hidden_steps * share), UNK)
-    return words, kept_words(words, keep, tuning.max_steps)
+    return words, kept_words(words, keep | always, tuning.max_steps)
 
 
 def follows(plan: Sequence[object], caption: Sequence[object]) -> bool:
@@ -93,8 +100,9 @@ def choose_vocabulary(dataset: Dataset, config: WordPlanConfig) -> Vocabulary:
     counts = Counter(chain.from_iterable(read_corpus(dataset, config.text)))
     known = set(dataset.vocabulary.words)
     words = [word for word, count in counts.items() if count >= config.tuning.min_count or word in known]
+    slots = SLOTS.values() if config.names_things else ()
     commonest = sorted(set(words) - set(SPECIALS), key=lambda word: (-counts[word], word))
-    return Vocabulary([*SPECIALS, *commonest][: config.vocabulary])
+    return Vocabulary([*[*SPECIALS, *commonest][: config.vocabulary], *slots])
 
 
 def encoded(captions: list[list[str]], vocabulary: Vocabulary, max_words: int) -> Ragged:

@@ -17,6 +17,7 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from captionplan import __version__
+from captionplan.models.request import own_names
 from captionplan.pages.cards import as_jpeg
 from captionplan.pages.live.album import Album, ChangedElsewhere, Entry, TooLarge
 from captionplan.pages.live.guard import UPLOADS, Guard, is_loopback
@@ -135,11 +136,17 @@ def _as_jpeg(path: Path) -> bytes:
 
 
 def serve(
-    photos: Sequence[Path], runs: Sequence[Path], host: str, port: int, keep: Path, browse: bool
+    photos: Sequence[Path],
+    runs: Sequence[Path],
+    host: str,
+    port: int,
+    keep: Path,
+    browse: bool,
+    words: Path | None = None,
 ) -> None:
     album = Album(gather_photos(photos), keep)
     with listen(host, port) as listening:
-        app = make_app(Studio(runs), album, host)
+        app = make_app(Studio(runs, own_names(words or ())), album, host)
         shown = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         address = f"http://{shown}:{listening.getsockname()[1]}/"
         if not is_loopback(host):

@@ -1,6 +1,7 @@
 """The models behind the live page, and what its JSON API takes and gives."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -111,6 +112,7 @@ class Piece(BaseModel):
 class Written(BaseModel):
     caption: str
     cased: str = Field(description="The caption with its capitals and full stop.")
+    unsure: bool = Field(description="Whether the model takes it for a guess.")
     pieces: list[Piece]
     plan: list[Step]
     phrases: list[Phrase]
@@ -128,12 +130,14 @@ PICTURES_KEPT = 500
 
 
 class Studio:
-    def __init__(self, runs: Sequence[Path]) -> None:
+    def __init__(self, runs: Sequence[Path], words: Sequence[str] = ()) -> None:
         """It offers `runs` and then the shipped models. The first one, and any run, is loaded now."""
         models = list(map(Model, runs or [shipped.path(next(iter(SHIPPED_MODELS)))]))
         self._loaded = {model.name: model for model in models}
         for model in models:
             _ = model.backbone  # a model that cannot read photos is refused before the page opens
+        self._words = list(words)  # for the models that take them, as the first must
+        models[0].check(Request(words=self._words))
         options = {name: model.options for name, model in self._loaded.items()}
         options |= {name: METHODS[name].options for name in SHIPPED_MODELS if name not in options}
         offered = [
@@ -148,6 +152,8 @@ class Studio:
         model, picture = self._open(entry, asked.model)
         plan = _typed_plan(asked.plan, len(picture.regions.boxes))
         request = Request.typed(plan or None, asked.phrases, asked.ban, count=asked.count)
+        if "words" in model.options:
+            request = replace(request, words=self._words)
         with collected() as notices:
             (predicted,) = model.predict([picture], request)
         written = [_written(model, predicted.picture, made, request) for made in predicted.results]
@@ -196,6 +202,7 @@ def _written(model: Model, picture: Picture, made: Caption, request: Request) ->
     return Written(
         caption=made.caption,
         cased=model.cased(made).caption,
+        unsure=made.unsure,
         pieces=[Piece(text=text, step=mark if mark in planned else None) for text, mark in panel.words],
         plan=[_step(picture, step) for step in made.plan],
         phrases=[

@@ -139,7 +139,7 @@ export class Panel {
   show(steering, written, notices) {
     steerings.set(this.key, steering);
     this.written = written;
-    this.notify(notices);
+    this.notify(written.unsure ? ["The model is unsure of this caption.", ...notices] : notices);
     this.part(".reset").disabled = Object.values(steering).every(list => !list.length);
     this.part(".whose").textContent = steering.plan.length ? "yours" : "the model's own";
     this.part(".nearby").replaceChildren();
