@@ -190,3 +190,9 @@ def test_rows_that_pad_an_array_are_no_regions(names):
     found = detected(dict.fromkeys(names, padded), None)
     assert found.features.tolist() == padded[:2].tolist()
     assert found.boxes is None or len(found.boxes) == 2
+
+
+def test_one_file_that_looks_like_prose_among_many_lists_is_a_list(tmp_path):
+    files = {f"{i}.txt": "A dog runs.\nA dog on grass." for i in range(9)}
+    odd = ["a man with a child on his arm stands before a priest", "a woman holds a baby"]
+    assert in_folder(tmp_path, files | {"9.txt": "\n".join(odd)})["9"] == odd

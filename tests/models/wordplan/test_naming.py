@@ -90,6 +90,8 @@ def test_a_name_replaces_only_a_whole_broader_phrase(caption, expected):
     [
         ("ostrich", False, "An ostrich on a table."),
         ("unicycle", False, "A unicycle on a table."),
+        ("LED lamp", False, "An LED lamp on a table."),
+        ("8-cup pot", False, "An 8-cup pot on a table."),
         ("sunglasses", True, "Sunglasses on a table."),
         ("iPhone 15 Pro", False, "An iPhone 15 Pro on a table."),
         ("Dr. Pepper", True, "Dr. Pepper on a table."),
@@ -141,3 +143,18 @@ def test_the_default_model_names_what_it_never_learnt(real_data, cli, tmp_path):
     (names := tmp_path / "names.txt").write_text("Teapot\nGolden TENCH\n")
     (own,) = json.loads(cli("caption", tench, "--words", names, "--json").out)
     assert "Golden TENCH" in own["caption"]
+
+
+@pytest.mark.real_data
+def test_names_obey_bans_and_plans(real_data):
+    model, pelican = captionplan.load(), real_data / "things" / "photos" / "n02051845.jpg"
+    assert "pelican is" in model.caption(pelican).caption
+    assert "pelican is" not in model.caption(pelican, ban=["pelican is"]).caption
+    both = model.caption(pelican, plan=["flamingo", "pelican"]).caption
+    assert both.index("flamingo") + len("flamingo ") < both.index("pelican")
+    words = ["Great White Pelican"]
+    assert words[0] in model.caption(pelican, words=words, plan=["great white pelican"]).caption
+    assert model.caption(pelican, words=["pelicans"]).caption.startswith("Pelicans")
+    blank = Image.new("RGB", (300, 200), "white")
+    assert model.caption(blank, ban=["blank"]).caption == "An image."
+    assert model.caption(blank, plan=["pelican"]).caption == "A pelican."

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -93,7 +94,12 @@ def _photos(folder: Path) -> dict[str, Path]:
 
 def _is_prose(files: Mapping[Path, Numbered]) -> bool:
     """Whether each file is one caption, as opposed to one a line. A folder's files are all of one kind."""
-    kinds = {_kind(lines): path for path, lines in reversed(list(files.items())) if len(lines) > 1}
+    looks = {path: _kind(lines) for path, lines in reversed(list(files.items())) if len(lines) > 1}
+    counts = Counter(looks.values())
+    # Among many lists, one whose lines lack their full stops looks like prose by chance.
+    kinds = {
+        kind: path for path, kind in looks.items() if kind != "prose" or counts["list"] < 4 * counts[kind]
+    }
     remedy = "Put each caption on one line of its own, with no empty line between two."
     if "prose" in kinds and "list" in kinds:
         raise InputError(

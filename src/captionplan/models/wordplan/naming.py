@@ -21,6 +21,7 @@ from captionplan.models.wordplan.cues import word_vectors
 from captionplan.models.wordplan.network import WordPlan
 from captionplan.models.wordplan.sighting import PHOTO, Name, Sighting
 from captionplan.models.wordplan.slots import SLOTS
+from captionplan.runtime.errors import InputError
 from captionplan.runtime.progress import say
 from captionplan.text.lexicon import singular
 from captionplan.text.tokens import as_text, tokenize
@@ -69,11 +70,27 @@ class Naming:
     def from_own_plans(self) -> list[list[Caption]]:
         self._rule_out_animals()
         found = self.usual.from_own_plans()
-        return [self._revised(image, usual)[: self.request.count] for image, usual in enumerate(found)]
+        return [self._allowed(image, self._revised(image, usual)) for image, usual in enumerate(found)]
 
     def from_plans(self, constrained: bool) -> list[list[Caption]]:
         """A typed name that the writer has seldom met goes as a slot. In a strange photo nothing is added."""
-        return [self._typed(image, constrained) for image in range(len(self.pictures))]
+        return [self._allowed(image, self._typed(image, constrained)) for image in range(len(self.pictures))]
+
+    def _allowed(self, image: int, found: list[Caption]) -> list[Caption]:
+        """The search saw only slots, so a name may have completed a banned phrase, or another caption."""
+        kept: dict[str, Caption] = {}
+        for made in found:
+            if not self._is_banned(made.caption):
+                kept.setdefault(made.caption, made)
+        if not (kept or self.pictures[image].given):
+            kept = {
+                made.caption: made
+                for made in [self._what_is_left(image)]
+                if not self._is_banned(made.caption)
+            }
+        if not kept:
+            raise InputError(f"No caption of {self.pictures[image].id} is left by those bans. Ask for less.")
+        return list(kept.values())[: self.request.count]
 
     def _rule_out_animals(self) -> None:
         """The planner guesses at an animal from its usual setting, as at a giraffe behind any fence."""
@@ -90,7 +107,7 @@ class Naming:
         sighting, settings = self.sightings[image], self.settings
         names = [name for name in sighting.names() if not self._is_banned(name.text)]
         was_taught = self.familiar[image] > settings.taught_from
-        if sighting.medium != PHOTO and not was_taught and not self._is_banned(sighting.medium):
+        if sighting.medium != PHOTO and not was_taught:
             return [self._medium(image, sighting.medium, names)]
         own = self._users_name(sighting)
         names, strangeness = [*filter(None, [own]), *names], self.strangeness[image]
@@ -105,13 +122,15 @@ class Naming:
             names and names[0].confidence >= settings.sure_from and strangeness > settings.narrowed_from
         ):
             renamed = [narrowed(made, names[0]) for made in usual]
-            if own and not renamed[0]:
+            if own and (own.bare or not renamed[0]):
                 return self._short(image, names)
             usual = [new or made for new, made in zip(renamed, usual, strict=True)]
         return [replace(made, unsure=unsure) for made in usual]
 
     def _medium(self, image: int, medium: str, names: list[Name]) -> Caption:
         made = Caption(self.pictures[image].regions.id, medium)
+        if self._is_banned(medium):
+            return replace(made, caption="an image")
         if medium == DRAWING and names and names[0].confidence >= self.settings.sure_from:
             slot = SLOTS[names[0].kind]
             return filled(replace(made, caption=f"{medium} of a {slot}", plan=[PlanStep(slot)]), names[:1])
@@ -126,7 +145,7 @@ class Naming:
     def _short(self, image: int, names: list[Name]) -> list[Caption]:
         """Closed plans: the first name with what is surely around it, and then each name alone."""
         if not names:
-            return [replace(self._what_is_left(image), unsure=True)]
+            return [self._what_is_left(image)]
         said = {word for text in (names[0].text, *names[0].broader) for word in tokenize(text)}
         least = self.settings.context_from
         is_scene = names[0].kind in ("place", "building")
@@ -142,7 +161,7 @@ class Naming:
             replace(
                 filled(self._closed(image, plan), [name]), unsure=name.confidence < self.settings.sure_from
             )
-            for name, plan in plans[: self.request.count]
+            for name, plan in plans[: self.request.count + len(self.request.bans)]
         ]
 
     def _what_is_left(self, image: int) -> Caption:
@@ -155,8 +174,8 @@ class Naming:
                 Name(word, "thing", float(self.usual.words.likely[word][image]), bare),
                 SLOTS["thing"],
             )
-            return filled(Caption(image_id, f"a {slot}", [PlanStep(slot)]), [name])
-        return Caption(image_id, PHOTO)
+            return filled(Caption(image_id, f"a {slot}", [PlanStep(slot)], unsure=True), [name])
+        return Caption(image_id, PHOTO, unsure=True)
 
     def _closed(self, image: int, words: list[str]) -> Caption:
         picture = replace(self.pictures[image], given=[PlanStep(word) for word in words])
@@ -181,24 +200,34 @@ class Naming:
     def _typed(self, image: int, constrained: bool) -> list[Caption]:
         picture, names, steps = self.pictures[image], list[Name](), []
         for step, name in zip(picture.given, self._typed_names(image), strict=True):
-            if name is None or name.kind in (other.kind for other in names):
+            if name is None:
                 steps.append(step)
                 continue
+            # A plan has each slot once, so a second name of one kind borrows a vaguer one.
+            kinds = [name.kind, *["animal"] * (name.kind == "bird"), *SLOTS]
+            name = replace(name, kind=next(kind for kind in kinds if all(kind != own.kind for own in names)))
             names.append(name)
             steps.append(replace(step, label=SLOTS[name.kind]))
             if self.request.plan and name.confidence < self.settings.doubted_below:
                 say(f"Warning: {picture.id} does not seem to show {step.label!r}.")
         typed = [step for step in steps if step.label not in SLOTS.values()] if self.request.plan else []
         writing = Captioning(self.model, [replace(picture, given=steps)], replace(self.request, plan=typed))
-        is_strange = self.strangeness[image] > self.settings.strange_from
+        is_strange = (
+            self.strangeness[image] > self.settings.strange_from or self.sightings[image].medium != PHOTO
+        )
         unsure = any(name.confidence < self.settings.doubted_below for name in names)
         found = writing.from_plans(constrained, closed=is_strange)[0]
         return [replace(filled(made, names), unsure=unsure or made.unsure) for made in found]
 
     def _typed_names(self, image: int) -> Iterator[Name | None]:
         """None for a step that is in no need of a slot, or is no one thing that the bank has."""
-        usual = self.usual.words.usual
+        usual, sighting = self.usual.words.usual, self.sightings[image]
+        own = {tuple(tokenize(text)): text for text in self.request.words}
         for step in self.pictures[image].given:
+            if text := own.get(step.words):
+                vectors = word_vectors(self.model.checkpoint.kind, [text], OBJECT_PROMPT)
+                yield sighting.users_name([text], vectors) or Name(text, "thing", 0)
+                continue
             row, is_common = (
                 self.bank.rows.get(step.label),
                 usual.get(step.label, 0) >= self.settings.common_from,
@@ -208,7 +237,7 @@ class Naming:
             if row is None or (is_common and not is_bare) or not is_thing:
                 yield None
             else:
-                yield replace(self.sightings[image].name(row), text=step.label)
+                yield replace(sighting.name(row), text=step.label)
 
 
 def _unplanned(request: Request) -> Request:
@@ -237,7 +266,6 @@ def narrowed(made: Caption, name: Name) -> Caption | None:
             plan = [
                 replace(step, label=SLOTS[name.kind]) if step.label == text else step
                 for step in made.plan
-                if step.label == text or step.label in caption.split()
                 if step.label in (text, *caption.split())
             ]
             return filled(replace(made, caption=caption, plan=plan), [name])
@@ -254,7 +282,7 @@ def filled(made: Caption, names: Sequence[Name]) -> Caption:
     caption, plan = made.caption, made.plan
     for name in names:
         slot, text = SLOTS[name.kind], as_text(" ".join(tokenize(name.text)))
-        article = "" if name.bare else "an " if _TAKES_AN.match(text) else "a "
+        article = "" if name.bare else "an " if _TAKES_AN.match(name.text) else "a "
         caption = re.sub(rf"\ban? (?={slot}\b)", article, caption).replace(slot, text)
         confidence = round(name.confidence, 4)
         plan = [
@@ -263,4 +291,6 @@ def filled(made: Caption, names: Sequence[Name]) -> Caption:
     return replace(made, caption=caption, plan=plan, names=[name.text for name in names])
 
 
-_TAKES_AN = re.compile(r"(?!uni|uk|ut|ur[ai]|us[aeu]|eu|ew|one\b)[aeiou]|hour|heir")
+_TAKES_AN = re.compile(
+    r"(?i:(?!uni|uk|ut|ur[ai]|us[aeub]|eu|ew|one\b)[aeiou]|hour|heir)|8|1[18]\b|[FHLMNRSX][A-Z]{0,2}\b"
+)

@@ -11,6 +11,9 @@ from torch import Tensor
 
 from captionplan.models.wordplan.bank import Bank
 from captionplan.models.wordplan.settings import NamingSettings
+from captionplan.models.wordplan.slots import ARTICLES
+from captionplan.text.lexicon import singular
+from captionplan.text.tokens import tokenize
 
 PHOTO = "a photo"
 
@@ -72,4 +75,6 @@ class Sighting:
         known = self.bank.rows.get(text.lower())
         like = seen if known is None else self.name(known)
         broader = [*like.broader, seen.text.lower(), *seen.broader]
-        return Name(text, like.kind, float(chances.max()), like.bare and known is not None, broader)
+        first, last = tokenize(text)[0], tokenize(text)[-1]
+        bare = like.bare if known is not None else first in ARTICLES or singular(last) != last
+        return Name(text, like.kind, float(chances.max()), bare, broader)
