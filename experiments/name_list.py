@@ -10,6 +10,7 @@ FIELDS = ANIMAL, ARTEFACT, FOOD, LANDFORM, PLANT = 5, 6, 13, 17, 20
 # What a photo cannot show by itself, or should not be said to.
 UNSEEN = """taxonomic_group microorganism medicine.2 narcotic body_part.1 cell.2 plant_tissue
 celestial_body.1 particle.2 vitamin person.1 gene sex_organ"""
+PERSON = 18
 MOST_MEANINGS_BEFORE = 2
 
 
@@ -54,7 +55,11 @@ def nameable(net: WordNet, listed: dict[str, str | None]) -> dict[str, tuple[str
     for name in (listed.keys() | firsts) - {name.lower() for name in names}:
         own = meaning(name)
         key = own or (None if name in net.meanings else meaning(name.rpartition(" ")[2]))
-        if key and can_be_seen(key) and _is_plain(name):
+        head = net.meanings.get(name.rpartition(" ")[2], [])
+        is_person = not own and any(
+            net.senses[sense].field == PERSON for sense in head[:1]
+        )  # as a "guard" is
+        if key and can_be_seen(key) and _is_plain(name) and not is_person:
             names[name] = key, bool(own)
     return dict(sorted(names.items()))
 

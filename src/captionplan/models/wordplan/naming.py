@@ -6,7 +6,7 @@ The writer never meets a name. It writes around a slot of the name's kind, which
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import torch
 import torch.nn.functional as F
@@ -68,9 +68,12 @@ class Naming:
         ]
 
     def from_own_plans(self) -> list[list[Caption]]:
+        return [self._allowed(image, self._revised(image)) for image in range(len(self.pictures))]
+
+    @cached_property
+    def _usual_captions(self) -> list[list[Caption]]:
         self._rule_out_animals()
-        found = self.usual.from_own_plans()
-        return [self._allowed(image, self._revised(image, usual)) for image, usual in enumerate(found)]
+        return self.usual.from_own_plans()
 
     def from_plans(self, constrained: bool) -> list[list[Caption]]:
         """A typed name that the writer has seldom met goes as a slot. In a strange photo nothing is added."""
@@ -103,7 +106,7 @@ class Naming:
                 unseen = is_animal & (sighting.shares[rows] < self.settings.animal_by_bank)
                 likely[unseen.to(likely.device) & (likely < self.settings.animal_by_planner)] = 0
 
-    def _revised(self, image: int, usual: list[Caption]) -> list[Caption]:
+    def _revised(self, image: int) -> list[Caption]:
         sighting, settings = self.sightings[image], self.settings
         names = [name for name in sighting.names() if not self._is_banned(name.text)]
         was_taught = self.familiar[image] > settings.taught_from
@@ -111,9 +114,12 @@ class Naming:
             return [self._medium(image, sighting.medium, names)]
         own = self._users_name(sighting)
         names, strangeness = [*filter(None, [own]), *names], self.strangeness[image]
+        if strangeness > settings.strange_if_agreed:
+            return self._short(image, names)
+        usual = self._usual_captions[image]
         agrees = any(_has(usual[0], text) for name in names[:1] for text in (name.text, *name.broader))
         unsure = not agrees and strangeness > settings.unsure_from
-        is_strange = strangeness > (settings.strange_if_agreed if agrees else settings.strange_from)
+        is_strange = not agrees and strangeness > settings.strange_from
         if is_strange or (unsure and not self._is_seen(image, usual[0])):
             return self._short(image, names)
         if self.request.bans and not (usual := [made for made in usual if self._is_seen(image, made)]):
@@ -166,6 +172,7 @@ class Naming:
 
     def _what_is_left(self, image: int) -> Caption:
         """Its subject is banned, so this names the likeliest other thing."""
+        self._rule_out_animals()
         rows, image_id = self.bank.rows, self.pictures[image].regions.id
         things = [word for word in sorted(self.things) if word in rows or word in (*SETTINGS, *PEOPLE)]
         for word in self._likeliest(image, things, self.settings.seen_from):
