@@ -16,7 +16,7 @@ from captionplan.cli import experiment_commands as experiments
 from captionplan.cli import model_commands as models
 from captionplan.cli.options import TrustCode
 from captionplan.runtime import plugins
-from captionplan.runtime.errors import InputError
+from captionplan.runtime.errors import BAD_PATH, InputError
 
 app = Typer(
     help="Image captioners that plan before they write.",
@@ -67,13 +67,7 @@ def main() -> None:
         app(prog_name="captionplan")
     except InputError as error:
         _fail(str(error))
-    except (
-        FileNotFoundError,
-        FileExistsError,
-        IsADirectoryError,
-        NotADirectoryError,
-        PermissionError,
-    ) as error:
+    except BAD_PATH as error:
         _fail(f"{error.filename}: {error.strerror}. Check the path." if error.filename else str(error))
     except OSError as error:
         if error.errno == errno.EROFS:

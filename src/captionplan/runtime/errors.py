@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+BAD_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+
 
 class InputError(Exception):
     """A fault in what the user gave. The message names the file, the place and the remedy."""
@@ -31,13 +33,7 @@ def flags_as(names: Mapping[str, str]) -> Iterator[None]:
 def bad_paths_refused() -> Iterator[None]:
     try:
         yield
-    except (
-        FileNotFoundError,
-        FileExistsError,
-        IsADirectoryError,
-        NotADirectoryError,
-        PermissionError,
-    ) as error:
+    except BAD_PATH as error:
         raise InputError(f"{error}. Check the path.") from error
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import simplemma
 
 from captionplan.runtime.errors import InputError
-from captionplan.text.tokens import tokenize
+from captionplan.text.tokens import ARTICLES, tokenize
 
 # Which words of a caption name which labels.
 
@@ -141,7 +141,6 @@ def _reach(names: set[Name], *links: dict[Name, set[Name]]) -> set[Name]:
 
 # Guesses at which words are nouns and adjectives, from their neighbours. They need no parser.
 
-_ARTICLES = frozenset({"a", "an", "the"})
 _AFTER_A_PHRASE = frozenset({"", "in", "on", "at", "with", "is", "are", "near", "by", "while"})
 _COLOURS = frozenset({"black", "white", "red", "blue", "green", "brown", "yellow", "pink", "orange"})
 
@@ -154,9 +153,9 @@ def likely_nouns(captions: Sequence[Sequence[str]]) -> set[str]:
     for words in captions:
         uses.update(words)
         for before, word, after in zip(words, words[1:], [*words[2:], ""], strict=False):
-            if before in _ARTICLES or before in _COLOURS:
+            if before in ARTICLES or before in _COLOURS:
                 introduced[word] += 1
-            if before in _ARTICLES and after in _AFTER_A_PHRASE:
+            if before in ARTICLES and after in _AFTER_A_PHRASE:
                 heads.add(word)
     return {word for word in heads if introduced[word] >= uses[word] / 4} - _COLOURS - {"other"}
 
@@ -170,7 +169,7 @@ def likely_adjectives(captions: Sequence[Sequence[str]], nouns: set[str]) -> set
         for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
             uses[word] += 1
             modifies[word] += after in nouns
-            introduced[word] += before in _ARTICLES
+            introduced[word] += before in ARTICLES
     return {w for w, count in uses.items() if modifies[w] > count / 2 and introduced[w] >= count / 4}
 
 

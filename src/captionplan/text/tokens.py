@@ -157,7 +157,7 @@ def _tokens(in_ascii: bool) -> re.Pattern[str]:
 # From a model's lower-case words back to a sentence, with the capitals that people gave them.
 
 _STOPS = (".", "!", "?", "\u061f", "\u06d4", "\u0964", "\u3002")
-_ARTICLES = ("a", "an", "the")
+ARTICLES = ("a", "an", "the")
 
 
 def usual_spellings(captions: Iterable[str]) -> dict[str, str]:
@@ -185,7 +185,7 @@ def usual_spellings(captions: Iterable[str]) -> dict[str, str]:
 def typed_spellings(texts: Iterable[str]) -> dict[str, str]:
     """The words that were typed with capitals, in a plan or a phrase. "A" and "The" merely start one."""
     forms = (form for text in texts for piece in text.split() for form in written_words(piece))
-    return {form.lower(): form for form in forms if form.lower() not in (form, *_ARTICLES)}
+    return {form.lower(): form for form in forms if form.lower() not in (form, *ARTICLES)}
 
 
 def as_sentence(caption: str, spellings: Mapping[str, str], names: Sequence[str] = ()) -> str:

@@ -40,10 +40,8 @@ class Naming:
     def __init__(self, model: Method[WordPlan], pictures: Sequence[Picture], request: Request) -> None:
         self.model, self.pictures, self.request = model, pictures, request
         self.settings, planner = model.network.config.naming, model.network.planner
-        self.bank, self.usual = (
-            load_bank(self.settings.bank),
-            Captioning(model, pictures, _unplanned(request)),
-        )
+        self.bank = load_bank(self.settings.bank)
+        self.usual = Captioning(model, pictures, request.without(["plan"]))
         photos = F.normalize(self.usual.regions.features[:, 0].float().cpu(), dim=1)
         with torch.autocast("cpu", enabled=False):
             self.sightings = [Sighting(self.bank, photo, self.settings) for photo in photos]
@@ -53,17 +51,13 @@ class Naming:
             for word, is_one in zip(scored, library.things[library.words].tolist(), strict=True)
             if is_one
         }
-        learnt = {
-            singular(word) for word, seen in zip(scored, planner.probe.probed.tolist(), strict=True) if seen
-        }
-        rows = torch.tensor(
-            [self.bank.rows[word] for word in learnt if word in self.bank.rows], dtype=torch.long
-        )
+        self.rows = torch.tensor([self.bank.rows.get(singular(word), -1) for word in scored])  # -1 for none
+        learnt = self.rows[(self.rows >= 0) & planner.probe.probed.cpu()]
         # Photos like those that it was trained on give the probe a few words that it is sure of.
         probed = planner.probe(self.usual.regions).float()
         self.familiar = probed.topk(min(3, probed.shape[1])).values.sum(dim=1).tolist()
         self.strangeness = [
-            self.settings.lead_weight * sighting.lead_over(rows) - own
+            self.settings.lead_weight * sighting.lead_over(learnt) - own
             for sighting, own in zip(self.sightings, self.familiar, strict=True)
         ]
 
@@ -86,18 +80,16 @@ class Naming:
             if not self._is_banned(made.caption):
                 kept.setdefault(made.caption, made)
         if not (kept or self.pictures[image].given):
-            kept = {
-                made.caption: made
-                for made in [self._what_is_left(image)]
-                if not self._is_banned(made.caption)
-            }
+            left = self._what_is_left(image)
+            if not self._is_banned(left.caption):
+                return [left]
         if not kept:
             raise InputError(f"No caption of {self.pictures[image].id} is left by those bans. Ask for less.")
         return list(kept.values())[: self.request.count]
 
     def _rule_out_animals(self) -> None:
         """The planner guesses at an animal from its usual setting, as at a giraffe behind any fence."""
-        rows = [self.bank.rows.get(singular(word), -1) for word in self.usual.words.scored]
+        rows = self.rows.tolist()
         is_animal = torch.tensor([row >= 0 and self.bank.kind(row) in ("animal", "bird") for row in rows])
         for likely, sighting, strangeness in zip(
             self.usual.likely, self.sightings, self.strangeness, strict=True
@@ -245,10 +237,6 @@ class Naming:
                 yield None
             else:
                 yield replace(sighting.name(row), text=step.label)
-
-
-def _unplanned(request: Request) -> Request:
-    return replace(request, plan=[])
 
 
 @lru_cache(2)

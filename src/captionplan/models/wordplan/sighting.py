@@ -11,9 +11,8 @@ from torch import Tensor
 
 from captionplan.models.wordplan.bank import Bank
 from captionplan.models.wordplan.settings import NamingSettings
-from captionplan.models.wordplan.slots import ARTICLES
 from captionplan.text.lexicon import singular
-from captionplan.text.tokens import tokenize
+from captionplan.text.tokens import ARTICLES, tokenize
 
 PHOTO = "a photo"
 

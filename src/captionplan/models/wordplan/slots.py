@@ -15,10 +15,10 @@ from captionplan.data.vocabulary import EOS, PAD
 from captionplan.models.wordplan.bank import KINDS, Bank
 from captionplan.models.wordplan.settings import NamingSettings
 from captionplan.text.lexicon import singular
+from captionplan.text.tokens import ARTICLES
 
 SLOTS = {kind: f"kind:{kind}" for kind in KINDS}
 DRAWS = 3  # for each caption
-ARTICLES = ("a", "an", "the")
 OPENERS = frozenset(  # of a phrase that a caption can do without
     "in on at with near next by under over behind beside inside outside while that is are".split()  # noqa: SIM905
 )
