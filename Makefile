@@ -5,7 +5,8 @@ BIN    := $(VENV)/bin
 
 SYNTH  := data/synth
 DATA   ?= $(SYNTH)
-RECIPE ?= $(if $(filter stage5,$@),compcap-tiny,hsplan-tiny)
+# A bare model name stands for its recipe for data of that size.
+RECIPE ?= $(if $(filter stage5,$@),compcap,hsplan)$(if $(filter $(SYNTH),$(DATA)),-tiny)
 RUN    ?= runs/$(notdir $(patsubst %/,%,$(DATA)))-$(basename $(notdir $(RECIPE)))
 ARGS   ?=
 
@@ -22,6 +23,7 @@ STAGES  := stage1 stage2 stage3 stage4 stage5
 
 # Each real dataset's files, inside the folder SOURCE.
 REAL := coco-small flickr8k
+PAPERS := coco coco-siglip2 flickr30k
 FILES_coco-small = --captions "$(SOURCE)/captions.json" --train "$(SOURCE)/train.txt" \
 	--val "$(SOURCE)/val.txt" --test "$(SOURCE)/test.txt"
 FILES_flickr8k = --captions "$(SOURCE)/Flickr8k.token.txt" --train "$(SOURCE)/Flickr_8k.trainImages.txt" \
@@ -30,7 +32,7 @@ METRICS_coco-small = --metrics bleu,rouge,cider,chair --objects "$(SOURCE)/objec
 NEEDS_SOURCE = $(if $(SOURCE),,$(error Give the dataset's folder as SOURCE=DIR. See data/README.md))
 
 .PRECIOUS: data/%-siglip2/features.h5 data/%-siglip2/dataset.json
-.PHONY: $(REAL) ablation bench demo install report test test-slow wordplan-shipped $(STAGES)
+.PHONY: $(PAPERS) $(REAL) ablation locator-shipped regions bench demo install report test test-slow wordplan-shipped $(STAGES)
 .NOTPARALLEL:
 
 demo: install
@@ -43,9 +45,12 @@ ablation: install $(if $(filter $(SYNTH),$(DATA)),$(SYNTH)/dataset.json)
 	$(BIN)/captionplan study ablation --data "$(DATA)" --run "$(RUN)" --recipe "$(RECIPE)" $(strip $(DEVICES) $(ARGS))
 	$(BIN)/captionplan report "$(RUN)/records" --out "$(RUN)/report"
 
+$(PAPERS): install
+	$(NEEDS_SOURCE)
+	$(BIN)/captionplan reproduce $@ "$(SOURCE)" $(strip $(DEVICES) $(ARGS))
+
 $(REAL): %: install data/%-siglip2/dataset.json
 	$(NEEDS_SOURCE)
-	$(BIN)/captionplan study siglip2 --size $*-siglip2 --data data/$*-siglip2 --run runs/$*-siglip2 $(strip $(METRICS_$*) $(DEVICES) $(ARGS))
 	$(BIN)/captionplan study wordplan --size $* --data data/$*-siglip2 --run runs/$*-siglip2 $(strip $(METRICS_$*) $(DEVICES) $(ARGS))
 	$(BIN)/captionplan report runs/$*-siglip2/records --out runs/$*-siglip2/report
 
@@ -60,6 +65,21 @@ data/%-siglip2/dataset.json: data/%-siglip2/features.h5
 # SOURCE is coco-small's folder.
 wordplan-shipped: install data/coco-small-siglip2/dataset.json
 	$(BIN)/captionplan train $@ --data data/coco-small-siglip2 --run runs/$@ $(strip $(DEVICES) $(ARGS))
+
+# SOURCE is Flickr8k's folder, and ENTITIES that of Flickr30k Entities.
+ENTITIES ?= $(SOURCE)/entities.jsonl.gz
+regions: install
+	$(NEEDS_SOURCE)
+	test -f data/flickr8k-regions/features.h5 || $(BIN)/captionplan extract "$(SOURCE)/photos" --backbone siglip2-regions --out data/flickr8k-regions/features.h5
+	test -f data/flickr8k-regions/dataset.json || $(BIN)/captionplan prepare $(FILES_flickr8k) --features data/flickr8k-regions/features.h5 --boxes "$(ENTITIES)" --parser none --out data/flickr8k-regions
+	$(BIN)/captionplan study regions --data data/flickr8k-regions --run runs/flickr8k-regions $(strip $(DEVICES) $(ARGS))
+	$(BIN)/captionplan report runs/flickr8k-regions/records --out runs/flickr8k-regions/report
+
+# SOURCE is coco-small's folder.
+locator-shipped: install data/coco-small-siglip2/dataset.json
+	test -f data/labelled-boxes.tsv || $(BIN)/python experiments/label_boxes.py data/coco-small-siglip2 "$(SOURCE)/photos" data/labelled-boxes.tsv
+	$(BIN)/captionplan prepare $(FILES_coco-small) --features data/coco-small-siglip2/features.h5 --boxes "$(SOURCE)/boxes.tsv" --boxes data/labelled-boxes.tsv --parser none --out data/coco-small-boxes --overwrite
+	$(BIN)/captionplan train $@ --data data/coco-small-boxes --run runs/$@ $(strip $(DEVICES) $(ARGS))
 
 report: install
 	$(BIN)/captionplan report $(RECORDS) --out runs/report $(ARGS)

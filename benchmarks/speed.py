@@ -144,8 +144,11 @@ class Bench:
         network = self.network(recipe)
         task = Task(self.dataset, workload.MAX_WORDS, recipe.decoding, self.precision)
         method.stages["planner"](network, recipe.section("planner"), task)
-        stored = Checkpoint("captioner", "", None, {}, {}, vocabulary, None, kind, {}, None, {}, {}, [])
-        return Method(Path(), stored, method, network.eval()).on(self.device)
+        method.checkpoint = Checkpoint(
+            "captioner", "", None, {}, {}, vocabulary, None, kind, {}, None, {}, {}, []
+        )
+        method.network = network.eval()
+        return method.on(self.device)
 
     def planned_captions(self) -> Job:
         """16 plans an image, a beam of 2 for each, and the pick among those 32 captions."""

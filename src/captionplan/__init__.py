@@ -6,10 +6,11 @@
 These names, `captionplan.extend` and the command are the public interface. Other modules are internal.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from captionplan.runtime.errors import InputError
+from captionplan.runtime.errors import NOT_ON_WINDOWS, InputError
 from captionplan.runtime.imports import without_collection
 
 __version__ = "0.1.0"
@@ -23,6 +24,8 @@ else:
         """torch is imported on first use, so that `captionplan --help` stays quick."""
         if name not in __all__:
             raise AttributeError(f"module 'captionplan' has no attribute {name!r}")
+        if sys.platform == "win32":
+            raise InputError(NOT_ON_WINDOWS)
         with without_collection():
             return getattr(import_module("captionplan.api"), name)
 

@@ -118,7 +118,9 @@ def test_devices_that_are_not_there_are_refused_first(
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("recipe", [f"{name}-tiny" for name in ("hsplan", "compcap", "transformer", "eta")])
+@pytest.mark.parametrize(
+    "recipe", [f"{name}-tiny" for name in ("hsplan", "compcap", "wordplan", "transformer", "eta")]
+)
 def test_every_gpu_trains_and_evaluates_in_bf16(tmp_path, start, recipe):
     synth(tmp_path / "data")
     shared = ["--data", tmp_path / "data", "--gpus", torch.cuda.device_count()]

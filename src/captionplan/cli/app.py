@@ -16,7 +16,7 @@ from captionplan.cli import experiment_commands as experiments
 from captionplan.cli import model_commands as models
 from captionplan.cli.options import TrustCode
 from captionplan.runtime import plugins
-from captionplan.runtime.errors import BAD_PATH, InputError
+from captionplan.runtime.errors import BAD_PATH, NOT_ON_WINDOWS, InputError
 
 app = Typer(
     help="Image captioners that plan before they write.",
@@ -50,7 +50,8 @@ def _with_trust_code(command: Callable[..., None]) -> Callable[..., None]:
 for command in (
     captions.caption, captions.serve, captions.gallery, models.finetune, models.demo, data.synth,
     data.extract, data.import_, data.prepare, data.inspect, models.train, models.evaluate, experiments.score,
-    experiments.compare, models.export, experiments.study, experiments.report, captions.judge, captions.tally,
+    experiments.compare, models.export, experiments.study, experiments.reproduce, experiments.trial,
+    experiments.report, captions.judge, captions.tally, models.doctor,
 ):  # fmt: skip
     app.command(command.__name__.rstrip("_"))(
         _with_trust_code(command) if command in OPEN_MODELS else command
@@ -58,6 +59,8 @@ for command in (
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        _fail(NOT_ON_WINDOWS)
     if not _on_several_nodes():  # where torch's warnings are all that explains a network fault
         os.environ.setdefault(
             "TORCH_CPP_LOG_LEVEL", "ERROR"

@@ -32,7 +32,7 @@ Images = Annotated[list[str] | None, Option(metavar="ID", help="An image of --da
 Folder = Annotated[Path | None, Option("--photos", metavar="DIR", help="The folder that has the photos.")]
 Plan = Annotated[
     list[str] | None,
-    Option(metavar="A,B", help="The words to mention, in order. For HS-PLAN, region numbers too."),
+    Option(metavar="A,B", help="What to mention, in order: words, or places as @x:y or @x1:y1:x2:y2."),
 ]
 Phrases = Annotated[
     list[str] | None, Option(metavar="TEXT", help="CompCap: a phrase to use. May be repeated.")
@@ -60,8 +60,18 @@ def caption(
     changes: Changes = None,
     words: Words = None,
     cased: Annotated[bool, Option("--cased/--plain", help="Capitals and a full stop, or neither.")] = True,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Save to a .csv, .json or .jsonl file.")] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Save to .csv, .json, .jsonl, .parquet, or the COCO server's .zip."),
+    ] = None,
     sidecar: Annotated[bool, Option("--sidecar", help="Save a .txt file beside each photo.")] = False,
+    xmp: Annotated[
+        bool, Option("--xmp", help="Save to an .xmp file beside each, for photo managers.")
+    ] = False,
+    prefix: Annotated[
+        str, Option(metavar="TEXT", help="Put this before each caption, exactly as typed.")
+    ] = "",
+    suffix: Annotated[str, Option(metavar="TEXT", help="And this after it.")] = "",
     skip_existing: Annotated[
         bool, Option("--skip-existing", help="Keep the captions that are saved, and add the rest.")
     ] = False,
@@ -90,15 +100,16 @@ def caption(
     model = Model(chosen, changes=changes or ())
     model.check(request)
     files = subjects.photos if isinstance(subjects, Photos) else {}
-    destinations = Destinations(files, out, sidecar, skip_existing, overwrite)
-    captioned = Captioning(model, request, destinations, cased, regions, skip_bad)(subjects)
+    sidecars = [".txt"] * sidecar + [".xmp"] * xmp
+    destinations = Destinations(files, out, sidecars, skip_existing, overwrite)
+    captioned = Captioning(model, request, destinations, cased, regions, skip_bad, (prefix, suffix))(subjects)
     if as_json:
         show.as_json([entry for own in captioned for entry in own.entries])
     elif destinations.any:
-        show.saved(sum(1 for _ in captioned), out, sidecar)
+        show.saved(sum(1 for _ in captioned), out, sidecars)
     else:
         for own in captioned:
-            show.captions(own.results, own.regions or [])
+            show.captions(own)
 
 
 def serve(

@@ -31,14 +31,19 @@ def extract(
     photos: Annotated[Path, Argument(metavar="PHOTOS", help="A folder of photos. Subfolders count.")],
     out: OutFeatures,
     backbone: Annotated[
-        str, Option(metavar="NAME", help="siglip2, owlvit or your.module:Class.")
+        str, Option(metavar="NAME", help="siglip2, siglip2-regions, owlvit or your.module:Class.")
     ] = "siglip2",
     labels: Annotated[Path | None, Option(metavar="FILE", help="Objects to look for, one a line.")] = None,
     size: Annotated[
         int | None, Option(help="owlvit's input: a multiple of 32, up to 768. By default 384.")
     ] = None,
     regions: Annotated[
-        int | None, Option(min=1, max=100, help="The most regions that owlvit keeps. By default 20.")
+        int | None,
+        Option(
+            min=1,
+            max=100,
+            help="The most that are kept. By default 20 for owlvit, and 10 for siglip2-regions.",
+        ),
     ] = None,
     gpus: Annotated[
         int | None, Option(min=1, metavar="N", help="GPUs to use. By default one, if there is one.")
@@ -121,6 +126,10 @@ def prepare(
     scene_graphs: Annotated[
         Path | None, Option(metavar="DIR", help="SGAE's published graphs, one .npy file an image.")
     ] = None,
+    boxes: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="COCO's instances, Flickr30k Entities, or a table of boxes. Can repeat."),
+    ] = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
     overwrite: Overwrite = False,
@@ -148,6 +157,7 @@ def prepare(
         text or [],
         Fields(image_field, caption_field),
         scene_graphs,
+        boxes or [],
     )
     inspect(out)
 

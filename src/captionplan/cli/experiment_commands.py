@@ -1,46 +1,59 @@
 """The commands that score captions, run experiments and report them."""
 
+import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from captionplan.cli import show
 from captionplan.cli.options import (
     AsJson,
+    Boxes,
     CaptionField,
     Cpus,
     Data,
     Discard,
+    DryRun,
     Gpus,
     ImageField,
     Metrics,
     Objects,
     OutFolder,
     Overrides,
+    ReferenceField,
     ScoredPhotos,
     Split,
 )
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.progress import say
 
+if TYPE_CHECKING:
+    from captionplan.experiments.study.jobs import Job
+    from captionplan.experiments.study.running import Runner
+
 # The commands that score any system's captions.
 
-References = Annotated[list[Path], Option(metavar="FILE", help="Any caption file, or a dataset folder.")]
+References = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="Any caption file, or a dataset folder. Match needs none.")
+]
 SplitCharacters = Annotated[
     bool, Option("--split-characters", help="Score Chinese, Japanese, Thai and the like by character.")
 ]
 
 
 def score(
-    references: References,
     results: Annotated[list[Path], Option(metavar="FILE", help="One caption an image, as in COCO's format.")],
+    references: References = None,
     metrics: Metrics = None,
     objects: Objects = None,
     photos: ScoredPhotos = None,
+    boxes: Boxes = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
+    reference_field: ReferenceField = None,
     split_characters: SplitCharacters = False,
     per_image: Annotated[
         Path | None, Option(metavar="FILE", help="Also write each image's scores, to .csv or .json.")
@@ -54,7 +67,7 @@ def score(
 
     if len(results) > 1:
         raise InputError("`score` takes --results once. For several systems, use `captionplan compare`.")
-    sources, fields = Sources(objects, photos), Fields(image_field, caption_field)
+    sources, fields = Sources(objects, photos, boxes), Fields(image_field, caption_field, reference_field)
     scored = score_files(_one(references), results[0], metrics, sources, fields, split_characters, per_image)
     (show.as_json if as_json else show.scored)(scored)
     if scored.unavailable:
@@ -63,12 +76,14 @@ def score(
 
 def compare(
     results: Annotated[list[Path], Argument(metavar="RESULTS...", help="The first is the baseline.")],
-    references: References,
+    references: References = None,
     metrics: Metrics = None,
     objects: Objects = None,
     photos: ScoredPhotos = None,
+    boxes: Boxes = None,
     image_field: ImageField = None,
     caption_field: CaptionField = None,
+    reference_field: ReferenceField = None,
     split_characters: SplitCharacters = False,
     as_json: AsJson = False,
 ) -> None:
@@ -77,20 +92,26 @@ def compare(
     from captionplan.experiments.compare import compare
     from captionplan.metrics.sources import Sources
 
-    sources, fields = Sources(objects, photos), Fields(image_field, caption_field)
+    sources, fields = Sources(objects, photos, boxes), Fields(image_field, caption_field, reference_field)
     compared = compare(_one(references), results, metrics, sources, fields, split_characters)
     (show.as_json if as_json else show.compared)(compared)
     if compared.unavailable:
         raise Exit(1)
 
 
-def _one(references: list[Path]) -> Path:
+def _one(references: list[Path] | None) -> Path | None:
+    if not references:
+        return None
     if len(references) > 1:
         raise InputError("Give --references once. Put all the references in one file.")
     return references[0]
 
 
 # The commands that run experiments and report them.
+
+AtOnce = Annotated[
+    int | None, Option(min=1, max=256, metavar="N", help="Rows that run at a time. By default, one a device.")
+]
 
 
 def study(
@@ -103,9 +124,10 @@ def study(
     row: Annotated[
         list[str] | None, Option("--row", metavar="ROW", help="Only this name or number. May be repeated.")
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be run.")] = False,
+    dry_run: DryRun = False,
     size: Annotated[
-        str | None, Option(metavar="NAME", help="$size in recipe names: coco, flickr8k or tiny.")
+        str | None,
+        Option(metavar="NAME", help="$size in recipe names, such as coco. By default it suits the data."),
     ] = None,
     recipe: Annotated[
         str | None, Option("--recipe", metavar="RECIPE", help="For rows that name none.")
@@ -118,33 +140,128 @@ def study(
     metrics: Metrics = None,
     objects: Objects = None,
     photos: ScoredPhotos = None,
+    boxes: Boxes = None,
     overwrite: Discard = False,
     gpus: Gpus = None,
     cpus: Cpus = None,
+    at_once: AtOnce = None,
+    job: Annotated[int | None, Option(hidden=True)] = None,
 ) -> None:
-    """Train and evaluate every row of an experiment. Run it again to resume."""
+    """Train and evaluate every row of an experiment, side by side. Run it again to resume."""
     from captionplan.experiments.study.jobs import load_datasets, load_study
     from captionplan.experiments.study.running import Runner
     from captionplan.metrics.sources import Sources
     from captionplan.runtime.devices import Devices
 
-    devices, datasets = Devices.choose(gpus, cpus), load_datasets(data, other_data)
-    expanded = load_study(study, datasets["main"], overrides or [], size, recipe, seeds)
-    jobs = expanded.chosen(row or [])
-    runner = Runner(
-        expanded.jobs, run, datasets, split, metrics, devices, overwrite, Sources(objects, photos)
+    devices = (
+        Devices.choose(gpus, cpus, needed=not dry_run) if job is None else Devices.choose(cpus=cpus and 1)
     )
-    runner.check(jobs)
-    show.jobs(runner.forecast(jobs))
+    datasets = load_datasets(data, other_data)
+    expanded = load_study(study, datasets["main"], overrides or [], size, recipe, seeds, job is not None)
+    sources = Sources(objects, photos, boxes)
+    runner = Runner(expanded.jobs, run, datasets, split, metrics, devices, overwrite, sources)
+    jobs = expanded.chosen(row or []) if job is None else [expanded.jobs[job]]
     if dry_run:
-        return
-    outcomes = list(runner.run(jobs))
-    show.outcomes(outcomes, split, runner.folder)
+        _foresee([(runner, jobs)], at_once)
+    else:
+        _run_studies([(runner, jobs, sys.argv[sys.argv.index("study") + 1 :])], at_once, job is None)
+
+
+def _foresee(studies: Sequence[tuple["Runner", Sequence["Job"]]], at_once: int | None) -> None:
+    rows, counted = [], set[str]()
+    for runner, jobs in studies:
+        runner.check(jobs)
+        show.jobs(runner.forecast(jobs))
+        prefix = f"{jobs[0].placing.study}: " * (len(studies) > 1)
+        rows += [(prefix + name, stages) for name, stages in runner.costs(jobs, counted)]
+    if rows:
+        show.costs(rows, runner.devices.accelerator, at_once or runner.devices.count)
+
+
+def _run_studies(
+    studies: Sequence[tuple["Runner", Sequence["Job"], Sequence[str]]], at_once: int | None, tidy: bool = True
+) -> None:
+    """Each with its jobs, and the arguments of `study` that stand for it."""
+    from captionplan.experiments.study.side_by_side import side_by_side
+
+    outcomes = []
+    for runner, jobs, _ in studies:
+        runner.check(jobs)
+    for runner, jobs, arguments in studies:
+        show.jobs(runner.forecast(jobs))
+        if tidy:
+            runner.tidy()
+        own = list(side_by_side(runner, jobs, at_once or runner.devices.count, arguments))
+        show.outcomes(own, runner.split, runner.folder)
+        outcomes += own
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         raise Exit(2 if all(isinstance(error, InputError) for error in errors) else 1)
     if missing := {name for outcome in outcomes if outcome.record for name in outcome.record.unavailable}:
         say(f"{' and '.join(sorted(missing))} could not run. The records say why.")
         raise Exit(1)
+
+
+def reproduce(
+    name: Annotated[str, Argument(metavar="DATASET", help="coco, coco-siglip2 or flickr30k.")],
+    source: Annotated[Path, Argument(metavar="SOURCE", help="The folder of downloads, packed or not.")],
+    overrides: Overrides = None,
+    data: Annotated[
+        Path | None, Option(metavar="DIR", help="For the dataset. By default data/DATASET.")
+    ] = None,
+    run: Annotated[Path | None, Option(metavar="DIR", help="For the runs. By default runs/DATASET.")] = None,
+    study: Annotated[
+        list[str] | None, Option("--study", metavar="STUDY", help="Only this one. May be repeated.")
+    ] = None,
+    size: Annotated[
+        str | None, Option(metavar="NAME", help="$size in recipe names, such as coco-large.")
+    ] = None,
+    seeds: Annotated[str | None, Option(metavar="0,1,2", help="For rows that list none.")] = None,
+    parser: Annotated[
+        str | None,
+        Option(metavar="NAME", help="stanza or spacy. With none, rows that need trees are left out."),
+    ] = None,
+    trees: Annotated[Path | None, Option(metavar="FILE", help="Penn brackets, in place of a parser.")] = None,
+    metrics: Metrics = None,
+    dry_run: DryRun = False,
+    at_once: AtOnce = None,
+    gpus: Gpus = None,
+    cpus: Cpus = None,
+) -> None:
+    """From the published downloads to the report of both papers' tables. Run it again to resume."""
+    from tempfile import TemporaryDirectory
+
+    from captionplan.data.prepare import ParsingOptions
+    from captionplan.experiments.reproduce import Reproduction
+    from captionplan.pages.report import report
+
+    data, run = data or Path("data", name), run or Path("runs", name)
+    whole = Reproduction(name, source, data, run, ParsingOptions(parser, trees=trees), metrics, gpus, cpus)
+    whole.check(dry_run)
+    with TemporaryDirectory() as folder:
+        dataset = whole.stand_in(Path(folder)) if dry_run else whole.dataset()
+        studies = whole.studies(dataset, study, overrides or [], size, seeds)
+        if dry_run:
+            _foresee([own[:2] for own in studies], at_once)
+            return
+    try:
+        _run_studies(studies, at_once)
+    finally:
+        if sys.exc_info()[0] in (None, Exit) and any(run.glob("records/*/*.json")):
+            print(report([run], run / "report"))
+
+
+def trial(
+    data: Data,
+    run: Annotated[Path, Option(metavar="DIR", help="The folder for all of a sweep's runs.")],
+    settings: Annotated[
+        list[str], Argument(metavar="recipe=NAME [KEY=VALUE]...", help="As a W&B agent gives them.")
+    ],
+    through: Annotated[str | None, Option(metavar="STAGE", help="Stop after this stage.")] = None,
+) -> None:
+    """Train one point of a W&B sweep, and report its CIDEr-D on validation. It never reads the test split."""
+    from captionplan.experiments.trial import trial
+
+    show.record(trial(settings, data, run, through))
 
 
 def report(

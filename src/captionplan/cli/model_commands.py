@@ -9,11 +9,13 @@ from captionplan.cli import show
 from captionplan.cli.options import (
     AsJson,
     Best,
+    Boxes,
     CaptionField,
     Changes,
     Cpus,
     Data,
     Discard,
+    DryRun,
     Gpus,
     ImageField,
     Metrics,
@@ -40,7 +42,10 @@ def demo(out: OutFolder = Path("captionplan-demo"), overwrite: Overwrite = False
 
 def train(
     recipe: Annotated[
-        str, Argument(metavar="RECIPE", help="A YAML file, or a shipped name like hsplan-tiny.")
+        str,
+        Argument(
+            metavar="RECIPE", help="A YAML file, a shipped name like hsplan-tiny, or a model like hsplan."
+        ),
     ],
     data: Data,
     run: Annotated[Path, Option(metavar="DIR", help="The folder for checkpoints, logs and records.")],
@@ -55,13 +60,24 @@ def train(
     gpus: Gpus = None,
     cpus: Cpus = None,
     nodes: Nodes = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Train a recipe's missing stages. Run it again to resume."""
+    from captionplan.data.dataset import Dataset
+    from captionplan.models.catalogue import MODELS, method_of
     from captionplan.runtime.devices import Devices
-    from captionplan.training.recipes import load_recipe
+    from captionplan.training.estimate import estimate
+    from captionplan.training.recipes import fitting, load_recipe
     from captionplan.training.train import train
 
-    devices = Devices.choose(gpus, cpus, nodes)
+    devices = Devices.choose(gpus, cpus, nodes, needed=not dry_run)
+    if recipe.lower() in MODELS:
+        recipe = fitting(recipe, Dataset.load(data))
+    if dry_run:
+        method = method_of(load_recipe(recipe, overrides or []))
+        stages = estimate(method, Dataset.load(data), devices.accelerator, through)
+        show.costs([(own.stage, [own]) for own in stages], devices.accelerator)
+        return
     train(load_recipe(recipe, overrides or []), data, run, through, init, overwrite, devices, first)
 
 
@@ -117,6 +133,7 @@ def evaluate(
     metrics: Metrics = None,
     objects: Objects = None,
     photos: ScoredPhotos = None,
+    boxes: Boxes = None,
     oracle: Annotated[
         str | None,
         Option(
@@ -153,7 +170,7 @@ def evaluate(
 
     request = Request(count=best, oracle=oracle, plans=plans, unconstrained=unconstrained)
     changes = [*(changes or []), *([f"decoding.beam={beam}"] if beam else [])]
-    devices, sources = Devices.choose(gpus, cpus, nodes), Sources(objects, photos)
+    devices, sources = Devices.choose(gpus, cpus, nodes), Sources(objects, photos, boxes)
     record = evaluate(
         runs, data, split, stage, request, metrics, changes, phrases_from, out, devices, sources
     )
@@ -178,3 +195,13 @@ def export(
 
     export(run, out, stage, overwrite)
     print(f"The model is in {out}, which --run takes. Add its licence to README.md before you share it.")
+
+
+def doctor(gpus: Gpus = None, cpus: Cpus = None, as_json: AsJson = False) -> None:
+    """Describe this machine, and train each method briefly on each device. Put the output in a bug report."""
+    from captionplan.experiments.doctor import examine
+
+    found = examine(gpus, cpus)
+    (show.as_json if as_json else show.examined)(found)
+    if not found.ok:
+        raise Exit(1)

@@ -26,11 +26,16 @@ Metrics = Annotated[
     Option(
         metavar="A,B",
         callback=naming_code,
-        help="Of bleu, rouge and cider (the default), meteor, spice, chair, match and your.module:Class.",
+        help="Of bleu, rouge and cider (the default), meteor, spice, chair, match, grounding "
+        "and your.module:Class.",
     ),
 ]
 Objects = Annotated[
     Path | None, Option(metavar="FILE", help="For chair: COCO's instances, or a table of ids and classes.")
+]
+Boxes = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="For grounding: COCO's instances, Flickr30k Entities, or a table."),
 ]
 ScoredPhotos = Annotated[
     Path | None, Option(metavar="DIR", help="For match, unless the dataset has SigLIP 2's features.")
@@ -53,6 +58,10 @@ Gpus = Annotated[
 ]
 Cpus = Annotated[int | None, Option(min=1, max=256, metavar="N", help="Processes on each node, with no GPU.")]
 Nodes = Annotated[int | None, Option(min=1, metavar="N", help="Machines, under torchrun or srun.")]
+DryRun = Annotated[
+    bool,
+    Option("--dry-run", help="Only show the steps, hours, memory and disk that it takes. It needs no GPU."),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Recipe changes.")]
 Discard = Annotated[bool, Option("--overwrite", help="Discard stages whose settings differ.")]
@@ -65,4 +74,8 @@ ImageField = Annotated[
 ]
 CaptionField = Annotated[
     str | None, Option(metavar="NAME", help="The column or key with the caption, in files that have it.")
+]
+ReferenceField = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The references' column or key, which may be in the results file."),
 ]

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from captionplan.experiments.compare import Compared
+    from captionplan.experiments.doctor import Examination
     from captionplan.experiments.record import Record
     from captionplan.experiments.score import Coverage, Scored
     from captionplan.experiments.study.jobs import Job
     from captionplan.experiments.study.running import Outcome
-    from captionplan.models.captions import Caption, PlanStep
+    from captionplan.inference.captioning import Captioned
     from captionplan.pages.judging import Tally
+    from captionplan.training.estimate import Estimate
     from captionplan.training.finetune import Finetuned
 
 SAMPLES = 4
@@ -86,6 +88,10 @@ def record(record: "Record") -> None:
 def scored(result: "Scored") -> None:
     print(f"{result.results} against {_covered(result)}")
     _scores(result)
+    if result.domains:
+        print("By domain, each scored as its own set. The server may weigh words over the whole set.")
+    for domain, scores in result.domains.items():
+        print(f"  {domain:<14}" + "".join(f"{name} {value:6.1f}" for name, value in scores.items()))
     print(f"Scorer: {result.scorer}")
 
 
@@ -117,6 +123,38 @@ def jobs(notes: Iterable[tuple["Job", str]]) -> None:
     width = max(len(name) for _, name, _ in lines)
     for number, name, note in lines:
         print(f"{number:>3}  {name:<{width}}  {note}", flush=True)
+
+
+def costs(rows: Sequence[tuple[str, Sequence["Estimate"]]], accelerator: str, at_once: int = 1) -> None:
+    """Each row has the stages that are left for it to train."""
+    from captionplan.training.estimate import STATED_RATE, is_timed
+
+    width = max(len(name) for name, _ in [*rows, ("in all", ())])
+    print(f"{'':<{width}}{'steps':>12}{'hours':>10}{'memory GB':>11}{'disk GB':>9}")
+    everything = [stage for _, stages in rows for stage in stages]
+    for name, stages in [*rows, ("in all", everything)]:
+        steps, hours, disk = (
+            sum(getattr(own, key) for own in stages) for key in ("steps", "hours", "disk_gb")
+        )
+        memory = max((own.memory_gb for own in stages), default=0)
+        print(f"{name:<{width}}{steps:12,}{hours:10.{3 if hours < 1 else 1}f}{memory:11.2f}{disk:9.2f}")
+    how = (
+        f"from a few steps on this {accelerator}" if is_timed(accelerator) else f"for a GPU, at {STATED_RATE}"
+    )
+    print(
+        f"The hours are one device's, {how}. Memory is the largest stage's tensors, to which torch adds 1 GB."
+    )
+    if at_once > 1:
+        longest = max((sum(own.hours for own in stages) for _, stages in rows), default=0)
+        hours = max(longest, sum(own.hours for own in everything) / at_once)
+        print(f"With {at_once} rows at once, that is about {hours:.2f} hours.")
+
+
+def examined(found: "Examination") -> None:
+    summary(found.machine)
+    for check in found.checks:
+        print(f"{'ok  ' if check.ok else 'FAIL'}  {check.device:<14}{check.method:<13}{check.note}")
+    print("Every check passed." if found.ok else "Some checks failed.")
 
 
 def outcomes(results: Sequence["Outcome"], split: str, folder: Path) -> None:
@@ -161,22 +199,23 @@ def samples(record: "Record") -> None:
     print()
 
 
-def captions(results: Sequence["Caption"], regions: Sequence["PlanStep"] = ()) -> None:
+def captions(captioned: "Captioned") -> None:
     """One image's."""
+    results, regions = captioned.results, captioned.regions or []
     print(results[0].image)
     for region in regions:
         print(f"  {f'#{region.region}':>4} {region.label:<20} {_inline(region.box or '')}".rstrip())
     for result in results:
         if result.tree is not None:
             pool = ", ".join(f"{phrase.text} {phrase.probability:.2f}" for phrase in result.phrases)
-            print(f"  phrases: {pool}\n  caption: {result.caption}")
+            print(f"  phrases: {pool}\n  caption: {captioned.text(result)}")
             print("  tree:    " + "\n           ".join(_tree_lines(result.tree)))
         else:
-            _planned(result.caption + "  (unsure)" * result.unsure, list(map(str, result.plan)))
+            _planned(captioned.text(result) + "  (unsure)" * result.unsure, list(map(str, result.plan)))
 
 
-def saved(count: int, out: Path | None, sidecars: bool) -> None:
-    places = [*([str(out)] if out else []), *([".txt files beside the photos"] if sidecars else [])]
+def saved(count: int, out: Path | None, sidecars: Sequence[str]) -> None:
+    places = [*([str(out)] if out else []), *(f"{suffix} files beside the photos" for suffix in sidecars)]
     print(f"Captioned {count} image{'' if count == 1 else 's'}, into {' and '.join(places)}")
 
 

@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from captionplan.data.boxes import stored, true_plans
 from captionplan.data.dataset import CaptionedImage, Coverage, Dataset, ExtraText, Parses
 from captionplan.data.oracle import Step, measure_coverage, oracle_plans
 from captionplan.data.ragged import Ragged
+from captionplan.data.readers.boxes import Thing
 from captionplan.data.tag_labels import Wanted
 from captionplan.data.vocabulary import SPECIALS, Vocabulary
 from captionplan.runtime.errors import InputError
@@ -39,6 +41,7 @@ def write_dataset(
     made_up: Sequence[str] = (),
     text: Sequence[Sequence[str]] = (),
     relations: Ragged | None = None,
+    things: Sequence[Sequence[Thing]] = (),
 ) -> Coverage | None:
     if is_unsplit([reference for image in images for reference in image.references]):
         say("The captions have no spaces between their words, so they are learnt a character at a time.")
@@ -58,9 +61,14 @@ def write_dataset(
         features = tag(folder, features, images, words, tags)
 
     lexicon = Lexicon(features.kind.objects, synonyms)
-    plans: list[list[Step]] = []
-    for image, own in zip(track(images, "Aligning captions", len(images)), words, strict=True):
-        plans += oracle_plans(features.labels(image.row), own, lexicon)
+    guessed: list[list[Step]] = []
+    true: list[list[Step] | None] = []
+    for i, image in enumerate(track(images, "Aligning captions", len(images))):
+        regions = features.labels(image.row)
+        guessed += oracle_plans(regions, words[i], lexicon)
+        true += true_plans(regions.boxes, words[i], things[i] if things and regions.boxes.any() else [])
+    plans = [other if own is None else own for own, other in zip(true, guessed, strict=True)]
+    has_true = any(true)
     ids = {word: i for i, word in enumerate(vocabulary.words)}
     coverage = measure_coverage([captions[i] for i in training], [plans[i] for i in training])
     Dataset(
@@ -69,8 +77,11 @@ def write_dataset(
         vocabulary=vocabulary,
         images=images,
         tokens=Ragged.of([[ids.setdefault(word, len(ids)) for word in caption] for caption in captions]),
-        plans=Ragged.of([[step.region for step in plan] for plan in plans]),
-        mention_words=Ragged.of([[step.mention.end - 1 for step in plan] for plan in plans]),
+        plans=_regions(plans),
+        mention_words=_last_words(plans),
+        guessed_plans=_regions(guessed) if has_true else None,
+        guessed_words=_last_words(guessed) if has_true else None,
+        boxes=stored(things) if any(things) else None,
         coverage=coverage if features.kind.labelled else None,
         parses=parses,
         made_up=list(made_up),
@@ -79,6 +90,14 @@ def write_dataset(
         relations=relations,
     ).save(trees)
     return coverage if features.kind.labelled else None
+
+
+def _regions(plans: Sequence[Sequence[Step]]) -> Ragged:
+    return Ragged.of([[step.region for step in plan] for plan in plans])
+
+
+def _last_words(plans: Sequence[Sequence[Step]]) -> Ragged:
+    return Ragged.of([[step.mention.end - 1 for step in plan] for plan in plans])
 
 
 def _spaced(caption: str) -> str:

@@ -89,6 +89,19 @@ class ExtraText:
         return [list(map(sys.intern, line.split())) for line in content.splitlines()]
 
 
+@dataclass(frozen=True)
+class Boxes:
+    """Where people, or a detector, have said that things are."""
+
+    names: list[str]
+    rows: Ragged  # for each image, a row a box: its name's number, and x1, y1, x2, y2 as fractions
+
+    @property
+    def fingerprint(self) -> str:
+        content = b"".join(array.tobytes() for array in vars(self.rows).values())
+        return fingerprint([self.names, hashlib.sha256(content).hexdigest()])
+
+
 # A dataset folder: vocabulary, splits, references, oracle plans and merges. See docs/formats.md.
 
 FORMAT = Format("dataset", 1)
@@ -102,6 +115,7 @@ HOW_TO_PARSE = (
 
 _RAGGED = ("tokens", "plans", "mention_words")
 _PARSED = ("phrases", "merges")
+_OPTIONAL = ("relations", "guessed_plans", "guessed_words")
 
 
 @dataclass(frozen=True)
@@ -171,6 +185,9 @@ class Dataset:
     fingerprint: str = ""  # of all but the parses, so that adding trees disturbs no other model's runs
     text: ExtraText | None = None
     relations: Ragged | None = None  # each image's scene graph, as `ImageFeatures.relations`
+    boxes: Boxes | None = None  # no part of the fingerprint, unless they give true plans
+    guessed_plans: Ragged | None = None  # where `plans` are true ones, those that the labels would give
+    guessed_words: Ragged | None = None
 
     @property
     def reference(self) -> dict[str, str]:
@@ -191,8 +208,10 @@ class Dataset:
     def captions_of(self, image: int) -> range:
         return range(self.caption_offsets[image], self.caption_offsets[image + 1])
 
-    def stored(self, image: int) -> ImageFeatures:
-        found = self.features[self.images[image].row]
+    def stored(self, image: int, with_patches: bool = False) -> ImageFeatures:
+        found = self.features[row := self.images[image].row]
+        if with_patches:
+            found = replace(found, patches=self.features.patches(row))
         return found if self.relations is None else replace(found, relations=self.relations[image])
 
     def split(self, name: str) -> list[int]:
@@ -230,6 +249,11 @@ class Dataset:
         if not any(image.split == "train" for image in images):
             raise InputError("data.held_out leaves no training image. Hold out rarer words.")
         return replace(self, images=images)
+
+    def with_guessed_plans(self) -> Self:
+        if self.guessed_plans is None or self.guessed_words is None:
+            return self
+        return replace(self, plans=self.guessed_plans, mention_words=self.guessed_words)
 
     def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
         """With its references numbered by a model's own list of words."""
@@ -269,7 +293,8 @@ class Dataset:
         identity = fingerprint(content + ([self.features.tagger.fingerprint] if self.features.tagger else []))
         ragged = {name: getattr(self, name) for name in _RAGGED}
         ragged |= {name: getattr(self.parses, name) for name in _PARSED if self.parses}
-        ragged |= {} if self.relations is None else {"relations": self.relations}
+        ragged |= {name: own for name in _OPTIONAL if (own := getattr(self, name)) is not None}
+        ragged |= {"boxes": self.boxes.rows} if self.boxes else {}
         arrays: dict[str, Any] = {
             f"{name}_{part}": array for name, rows in ragged.items() for part, array in vars(rows).items()
         }
@@ -278,6 +303,8 @@ class Dataset:
                 "parser": self.parses.parser,
                 "trees": np.frombuffer("\n".join(trees).encode(), np.uint8),
             }
+        if self.boxes:
+            arrays["box_names"] = np.array(self.boxes.names)
         arrays["images"] = np.frombuffer(json.dumps(images).encode(), np.uint8)
         pointer = Path(os.path.relpath(self.features.path.resolve(), self.folder.resolve())).as_posix()
         manifest = {
@@ -315,8 +342,13 @@ class Dataset:
                 if arrays["fingerprint"] != manifest["fingerprint"]:
                     raise damaged
                 images = [CaptionedImage(**image) for image in json.loads(arrays["images"].tobytes())]
-                ragged = {name: _ragged(arrays, name) for name in _RAGGED}
-                relations = _ragged(arrays, "relations") if "relations_values" in arrays else None
+                ragged: dict[str, Any] = {name: _ragged(arrays, name) for name in _RAGGED}
+                ragged |= {name: _ragged(arrays, name) for name in _OPTIONAL if f"{name}_values" in arrays}
+                boxes = (
+                    Boxes(arrays["box_names"].tolist(), _ragged(arrays, "boxes"))
+                    if "box_names" in arrays
+                    else None
+                )
                 parses = None
                 if "parser" in arrays:
                     parses = Parses(str(arrays["parser"]), *(_ragged(arrays, name) for name in _PARSED))
@@ -333,7 +365,7 @@ class Dataset:
             synonyms=[Relation(*line) for line in manifest.get("synonyms", [])],
             fingerprint=manifest["fingerprint"],
             text=ExtraText(folder, **manifest["text"]) if "text" in manifest else None,
-            relations=relations,
+            boxes=boxes,
             **ragged,
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from captionplan.data.boxes import things_in
 from captionplan.data.build import TreeSource, write_dataset
 from captionplan.data.dataset import HOW_TO_PARSE, MANIFEST, SPLITS, CaptionedImage
 from captionplan.data.oracle import warn_if_low
@@ -96,6 +97,7 @@ def prepare(
     text_files: Sequence[Path] = (),
     fields: Fields = NO_FIELDS,
     scene_graphs: Path | None = None,
+    boxes: Sequence[Path] = (),
 ) -> None:
     """`tagger` is True to replace the features' labels, False for no tagger, and None to fill their gaps."""
     check_free(out, [MANIFEST], overwrite)
@@ -115,12 +117,15 @@ def prepare(
         say(f"No {' or '.join(made_up)} split was given, so one is made up, and its scores will say so.")
 
     graphs = read_scene_graphs(scene_graphs, features, images) if scene_graphs else None
+    things = things_in(boxes, features, images) if boxes else []
     source = tree_source(parsing)
     if source is None and parsing.parser is None:
         say(f"No trees are made, since stanza's model is not installed. For CompCap, {HOW_TO_PARSE}.")
     tags = _wanted(features, tagger)
     warn_if_low(
-        write_dataset(out, features, images, min_count, relations, source, tags, made_up, text, graphs)
+        write_dataset(
+            out, features, images, min_count, relations, source, tags, made_up, text, graphs, things
+        )
     )
 
 

@@ -32,7 +32,7 @@ class Compared(Coverage):
 
 
 def compare(
-    references: Path,
+    references: Path | None,
     results: Sequence[Path],
     metrics: str | None = None,
     sources: Sources = NO_SOURCES,
@@ -42,13 +42,17 @@ def compare(
     """On the images that every file has a caption for."""
     if len(results) < 2:
         raise InputError("Give two results files or more. For one, use `captionplan score`.")
-    chosen, truth = choose_metrics(metrics), References.read(references, fields)
+    truth = References.of(references, results, fields, chosen := choose_metrics(metrics))
     files = [truth.captions_in(path, fields) for path in results]
     fields.check_found()
     shared = _shared(results, files)
     coverage = truth.coverage(shared)
+    plans = [truth.plans_in(path) if sources.boxes else {} for path in results]
     scorer = Scorer(chosen, [truth.images[at] for at in shared], sources, split_characters)
-    measured = [scorer.measured([captions[at] for at in shared]) for captions in files]
+    measured = [
+        scorer.measured([captions[at] for at in shared], [own.get(at) for at in shared])
+        for captions, own in zip(files, plans, strict=True)
+    ]
     unavailable = {name: reason for _, own in measured for name, reason in own.items()}
     names = [name for name in measured[0][0] if all(name in own for own, _ in measured)]
     found = [{name: own[name] for name in names} for own, _ in measured]

@@ -1,20 +1,21 @@
 """W&B: a report's tables and charts, and the saved view that shows them beside the training runs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
+from captionplan.experiments.figures import CURVES
 from captionplan.experiments.rows import COMPARED
 from captionplan.experiments.tables import DIVERSITY, Table
+from captionplan.runtime.storage import read_json, write_json
 
-CURVES = {
-    "Captions": ["val/CIDEr-D", "train/loss", "val/caption_loss", "train/reward", "val/bad_endings"],
-    "Plans": ["val/plan_loss", "val/plan_pairs", "val/plan_first"],
-    "Phrases": ["val/recall_at_7", "val/connector_accuracy", "val/whole_accuracy"],
-}
+VIEWS = ".wandb-views.json"
+INTERVAL = f"difference in {COMPARED}, with its 95% interval"
 
 
 def logged(tables: Sequence[Table]) -> dict[str, Any]:
@@ -44,6 +45,17 @@ def _key(table: Table) -> str:
 
 def _chart(table: Table, measure: str) -> Any:
     title = f"{table.title}: {table.setting}"
+    if (
+        measure == "difference"
+    ):  # each row is a line from the low end of its interval, through it, to the high
+        ends = [
+            [f"{row.label} ({found.mean:+z.1f})", end, -place]
+            for place, row in enumerate(table.rows)
+            if (found := row.difference)
+            for end in (found.low, found.mean, found.high)
+        ]
+        data = wandb.Table(["model", INTERVAL, "row"], ends)
+        return wandb.plot.line(data, INTERVAL, "row", stroke="model", title=title)
     pairs = zip(table.rows, table.values[measure], strict=True)
     data = wandb.Table(["model", "x", measure], [[row.label, row.x, y] for row, y in pairs if y is not None])
     if table.placing.x is None:
@@ -60,6 +72,19 @@ def _chart_panel(key: str, chart: Any) -> Any:
         chart_fields=spec.fields,
         chart_strings=spec.string_fields,
     )
+
+
+def save_view(entity: str, project: str, tables: Sequence[Table], out: Path) -> str:
+    """Its address. The view that an earlier report in `out` saved for these studies is brought up to date."""
+    view, path = workspace(entity, project, tables), out / VIEWS
+    saved, key = read_json(path) if path.is_file() else {}, f"{entity}/{project}/{view.name}"
+    if key in saved:
+        with suppress(ValueError, LookupError):  # it has been deleted
+            sections, view = view.sections, workspaces.Workspace.from_url(saved[key])
+            view.sections = sections
+    saved[key] = view.save().url
+    write_json(path, saved)
+    return saved[key]
 
 
 def workspace(entity: str, project: str, tables: Sequence[Table]) -> Any:
@@ -82,7 +107,7 @@ def workspace(entity: str, project: str, tables: Sequence[Table]) -> Any:
     return workspaces.Workspace(
         entity=entity,
         project=project,
-        name="captionplan",
+        name=", ".join(dict.fromkeys(table.placing.study for table in tables if not table.quoted)),
         sections=sections,
         runset_settings=workspaces.RunsetSettings(groupby=groups),
     )

@@ -153,7 +153,10 @@ def caption_split(
     """
 
     def caption(batch: list[int]) -> list[list[Caption]]:
-        pictures = [Picture(dataset.images[i].id, dataset.stored(i), given=given[i]) for i in batch]
+        stored = (dataset.stored(i, not model.plans_regions) for i in batch)
+        pictures = [
+            Picture(dataset.images[i].id, own, given=given[i]) for i, own in zip(batch, stored, strict=True)
+        ]
         made = zip(pictures, model.caption(pictures, request), strict=True)
         return [[replace(result, image=picture.id) for result in results] for picture, results in made]
 
@@ -207,6 +210,8 @@ def evaluate(
     _check(models, dataset, writes)
     dataset = first.checkpoint.view(dataset)
     scored = sources.supply(list(map(make_metric, chosen if writes else [])), images_of(dataset, images))
+    if scored[0].boxes is not None and "plan" not in first.options:
+        raise InputError(f"{first.name} does not plan, so it has no boxes to score. Leave out grounding.")
     given = dict.fromkeys(images)
     if oracle:
         given = dict(zip(images, first.oracle(dataset, images, oracle), strict=True))
@@ -273,7 +278,7 @@ def evaluate(
     path = records_folder(first.path) / record_name(record, first, chosen)
     if writes:
         write_json(path.parent.with_name(CAPTIONS) / path.name, plain)
-        card = scorer(texts)
+        card = scorer(texts, [[(step.label, step.box) for step in own[0].plan] for own in results])
         if Cider.name not in card.image_scores:  # every record has these, whatever its metrics
             card.image_scores[Cider.name] = cider_of_each(texts, [image.references for image in scored])
         checkpoints = [model.checkpoint for model in everyone]

@@ -55,10 +55,10 @@ def name_of(path: Path, plans: GivenPlans) -> str:
 
 def fitted(model: Method, dataset: Dataset, plans: GivenPlans) -> dict[int, Any]:
     """Each image's `Picture.given`."""
-    given = {
-        image: model.take_plan(Picture(dataset.images[image].id, dataset.stored(image)), plan)
-        for image, plan in plans.items()
-    }
+    given = {}
+    for image, plan in plans.items():
+        picture = Picture(dataset.images[image].id, dataset.stored(image, not model.plans_regions))
+        given[image] = model.take_plan(picture, model.with_words(picture, plan))
     steps = sum(map(len, plans.values()))
     if steps and not any(given.values()):
         first = next(step for plan in plans.values() for step in plan)

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from captionplan import shipped
+from captionplan.data.boxes import agreement
 from captionplan.data.dataset import MANIFEST, SPLITS, Dataset
 from captionplan.data.inventory import count_inventory, rebuilt_whole
 from captionplan.models.checkpoint import WEIGHTS, Checkpoint
@@ -100,7 +101,17 @@ def _dataset(dataset: Dataset) -> dict[str, Any]:
             "fingerprint": dataset.fingerprint,
         }
         | ({"text": dataset.text.captions} if dataset.text else {})
+        | ({"boxes": len(dataset.boxes.rows.values)} if dataset.boxes else {})
+        | (
+            {"guessed_plans": agreement(dataset.plans, dataset.guessed_plans, _training(dataset))}
+            if dataset.guessed_plans
+            else {}
+        )
     )
+
+
+def _training(dataset: Dataset) -> list[int]:
+    return [caption for image in dataset.split("train") for caption in dataset.captions_of(image)]
 
 
 def _trees(dataset: Dataset) -> dict[str, Any] | None:

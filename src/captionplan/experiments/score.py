@@ -2,22 +2,28 @@
 
 import csv
 import io
+import os
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from captionplan.data.readers.boxes import Box
 from captionplan.data.readers.captions import Described, gather, namings, read_rows
 from captionplan.data.readers.columns import NO_FIELDS, Fields, without_markup
 from captionplan.data.readers.objects import class_name
-from captionplan.metrics.catalogue import choose_metrics
+from captionplan.data.readers.plans import read_plan_rows
+from captionplan.metrics.catalogue import choose_metrics, make_metric
 from captionplan.metrics.metric import ScoredImage, Scores
+from captionplan.metrics.overlap import Cider
 from captionplan.metrics.scoring import Scorer, as_stored
 from captionplan.metrics.sources import NO_SOURCES, Sources, images_of
-from captionplan.runtime.errors import InputError, some
+from captionplan.runtime.errors import InputError, flags_as, some
 from captionplan.runtime.progress import say
 from captionplan.runtime.storage import check_writable, write_json, write_text
+from captionplan.text import parquet
 from captionplan.text.tokens import tokenize
 from captionplan.vision.ids import match
 
@@ -44,6 +50,24 @@ class References:
     images: list[ScoredImage]  # the same, as a metric takes them
     made_up: list[str]  # splits
     fingerprint: str | None = None  # of a dataset folder
+    blank: bool = False  # whether it only lists the images
+
+    @classmethod
+    def of(cls, path: Path | None, results: Sequence[Path], fields: Fields, metrics: Sequence[str]) -> Self:
+        """With no `path` they are in the first results file, or else no metric needs any."""
+        if path is None and fields.reference is None:
+            if needy := [own.name for own in map(make_metric, metrics) if "references" in own.needs]:
+                raise InputError(f"{needy[0]} needs references. Give --references, or --reference-field.")
+            known = [Described(row.image, row.alias) for row in read_rows(results[0], True, fields)]
+            return cls(
+                results[0], known, [ScoredImage(own.id, alias=own.alias) for own in known], [], blank=True
+            )
+        path = path or results[0]
+        if fields.reference or path.resolve() in map(Path.resolve, results):
+            # --caption-field can then only mean the results.
+            fields = replace(fields, caption=fields.reference)
+        with flags_as({"--caption-field": "--reference-field"} if fields.reference else {}):
+            return cls.read(path, fields)
 
     @classmethod
     def read(cls, path: Path, fields: Fields = NO_FIELDS) -> Self:
@@ -51,14 +75,16 @@ class References:
             from captionplan.data.dataset import MANIFEST, Dataset  # h5py is slow to import
             from captionplan.data.readers.text_files import has_sidecars
 
-            if (path / MANIFEST).exists() or not has_sidecars(path):
+            if (path / MANIFEST).exists() or not (has_sidecars(path) or parquet.shards(path)):
                 dataset = Dataset.load(path)
                 known = [Described(image.id, None, image.split, image.references) for image in dataset.images]
                 return cls(
                     path, known, images_of(dataset, range(len(known))), dataset.made_up, dataset.fingerprint
                 )
         known = gather([path], fields)
-        return cls(path, known, [ScoredImage(i.id, i.references, alias=i.alias) for i in known], [])
+        return cls(
+            path, known, [ScoredImage(i.id, i.references, alias=i.alias, size=i.size) for i in known], []
+        )
 
     def captions_in(self, results: Path, fields: Fields = NO_FIELDS) -> dict[int, str]:
         """By their images' places among `images`."""
@@ -84,9 +110,31 @@ class References:
             say(f"{results}: {len(flawed)} error cells are scored as empty captions, of {some(flawed)}.")
         if empty := [row.image for row in rows if not (row.flaw or row.caption)]:
             say(f"Warning: {len(empty)} of the {len(rows)} captions in {results} are empty: {some(empty)}.")
+        if self.blank:
+            return captions
         captions = self._scorable(results, captions)
         self._check_not_references(results, captions, next((row.doubt for row in rows if row.doubt), None))
         return captions
+
+    def plans_in(self, results: Path) -> dict[int, list[tuple[str, Box | None]]]:
+        """The steps that `caption --out` or `evaluate --out` wrote beside the captions."""
+        rows, plans = read_plan_rows(results), {}
+        for row, at in zip(rows, match([[str(row.image) for row in rows]], namings(self.known)), strict=True):
+            try:
+                steps = [
+                    (str(step["label"]), step["box"] and list(map(float, step["box"]))) for step in row.plan
+                ]
+            except (TypeError, KeyError, ValueError):
+                steps = [("", [0])]
+            if any(box and len(box) != 4 for _, box in steps):
+                raise InputError(
+                    f'{row.place}: give each step as {{"label": "dog", "box": [x1, y1, x2, y2]}}, in JSON.'
+                )
+            if at is not None:
+                plans[at] = steps
+                if self.images[at].file is None and os.path.isfile(str(row.image)):  # noqa: PTH113
+                    self.images[at] = replace(self.images[at], photo=Path(str(row.image)))
+        return plans
 
     def _scorable(self, results: Path, captions: dict[int, str]) -> dict[int, str]:
         if bare := [self.known[at].id for at in captions if not self.known[at].references]:
@@ -106,11 +154,11 @@ class References:
 
     def coverage(self, scored: list[int]) -> Coverage:
         splits = {self.known[at].split for at in scored}
-        total = sum(image.split in splits for image in self.known if image.references)
+        total = sum(image.split in splits for image in self.known if image.references or self.blank)
         if len(scored) < total:
             say(f"Only {len(scored)} of the {total} images have a result, and only those are scored.")
         return Coverage(
-            references=self.path.resolve().name,
+            references="no references" if self.blank else self.path.resolve().name,
             images=len(scored),
             reference_images=total,
             split=" and ".join(sorted(filter(None, splits))) or None,
@@ -128,10 +176,11 @@ class Scored(Coverage):
     scorer: str
     lower_is_better: list[str]
     results: str
+    domains: dict[str, dict[str, float]] = field(default_factory=dict)  # nocaps's, each scored as its own set
 
 
 def score_files(
-    references: Path,
+    references: Path | None,
     results: Path,
     metrics: str | None = None,
     sources: Sources = NO_SOURCES,
@@ -142,15 +191,15 @@ def score_files(
     chosen = choose_metrics(metrics)
     if per_image:
         _check_per_image(per_image)
-    one_file = references.resolve() == results.resolve()  # in which --caption-field can only mean the results
-    truth = References.read(references, replace(fields, caption=None) if one_file else fields)
+    truth = References.of(references, [results], fields, chosen)
     by_image = truth.captions_in(results, fields)
     fields.check_found()
     scored = sorted(by_image)
     coverage = truth.coverage(scored)
+    plans = truth.plans_in(results) if sources.boxes else {}
     images, captions = [truth.images[at] for at in scored], [by_image[at] for at in scored]
     scorer = Scorer(chosen, images, sources, split_characters)
-    found, unavailable = scorer.measured(captions)
+    found, unavailable = scorer.measured(captions, [plans.get(at) for at in scored])
     if per_image:
         _write_per_image(per_image, images, captions, found)
     card = scorer.card(found, unavailable)
@@ -161,7 +210,23 @@ def score_files(
         scorer=card.scorer,
         lower_is_better=card.lower_is_better,
         results=results.name,
+        domains=_by_domain(truth, by_image, split_characters) if Cider.name in chosen else {},
     )
+
+
+def _by_domain(
+    truth: References, captions: dict[int, str], split_characters: bool
+) -> dict[str, dict[str, float]]:
+    domains = defaultdict(list)
+    for at in sorted(captions):
+        if domain := truth.known[at].domain:
+            domains[str(domain)].append(at)
+    return {
+        domain: Scorer([Cider.name], [truth.images[at] for at in own], NO_SOURCES, split_characters)(
+            [captions[at] for at in own]
+        ).scores
+        for domain, own in domains.items()
+    }
 
 
 def _check_per_image(path: Path) -> None:

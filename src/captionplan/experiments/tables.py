@@ -11,7 +11,7 @@ from captionplan.experiments.record import Quoted, Record, TablePosition
 from captionplan.experiments.rows import COMPARED, Row, Spread, rows_of
 from captionplan.metrics.bootstrap import LEVEL, Difference
 from captionplan.metrics.match import SCALE, Match
-from captionplan.runtime.storage import slug
+from captionplan.runtime.storage import fingerprint, slug
 from captionplan.text.files import as_text_cell
 
 # Records sorted into tables, as numbers and as the text that every format shows.
@@ -90,13 +90,21 @@ class Table:
 
 
 def tables_of(records: Sequence[Record], reference: str | None = None) -> list[Table]:
-    """A table holds one split of one dataset. The quoted tables come last."""
+    """A table holds one split of one dataset, whose features may differ within a study. Quoted ones come last."""
     groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
+    images = {
+        (r.dataset["fingerprint"], r.split): [str(e.get("image_id")) for e in r.captions]
+        for r in records
+        if r.captions
+    }
     for record in sorted(
         records, key=lambda r: ((r.placing or UNPLACED).study, (r.placing or UNPLACED).number)
     ):
         placing = record.placing or UNPLACED
-        groups[placing.study, placing.table, record.dataset["fingerprint"], record.split].append(record)
+        data = record.dataset["fingerprint"]
+        if record.placing and (ids := images.get((data, record.split))):
+            data = fingerprint([record.dataset["name"], ids])
+        groups[placing.study, placing.table, data, record.split].append(record)
     tables = [_measured(rows_of(own, reference)) for own in groups.values()]
     quoted = {(t.placing.study, q.source): _quoted(t.placing, q) for t in tables for q in t.placing.quoted}
     return list(_uniquely_named([*tables, *quoted.values()]))
@@ -140,6 +148,15 @@ def _measured(rows: list[Row]) -> Table:
             columns.append(_plain("parameters (M)", [row.millions_of_parameters for row in rows], ".1f"))
             columns.append(_plain("training (min)", [row.device_minutes for row in rows], ".1f"))
             notes.append(f"Training is in device-minutes for one seed, on: {'; '.join(devices)}.")
+    if odd := [
+        row.name
+        for row in rows
+        if any(r.dataset["fingerprint"] != first.dataset["fingerprint"] for r in row.records)
+    ]:
+        notes.append(
+            "These rows have the same images from another making of the dataset, as with features at another "
+            f"precision: {'; '.join(dict.fromkeys(odd))}."
+        )
     if outside := list(dict.fromkeys(row.name for row in rows if row.records[0].is_outside)):
         notes.append(f"From a results file, whose training is not known here: {'; '.join(outside)}.")
     if any(column.best for column in columns):

@@ -28,6 +28,8 @@ class CaptionFile:
             raise InputError(f"--out needs a file name that ends in {', '.join(SHEETS)}, not {path}.")
         self.path, self.carry_on, self.overwrite = path, carry_on, overwrite
         self.read = SHEETS[path.suffix.lower()]
+        photos = list(photos)
+        self.read.check([photo.name for photo in photos])
         real = path.resolve() if path.is_symlink() else path
         self.journal = real.with_name(f"{real.name}.partial")
         self.lock = real.with_name(f".{real.name}.lock")

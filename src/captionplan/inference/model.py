@@ -186,7 +186,8 @@ class Model:
         for picture in pictures:
             try:
                 with without_repeats(said):
-                    steered = self.method.steer(self._searchable(picture), request)
+                    plan = self.method.with_words(picture, request.plan, request.bans)
+                    steered = self.method.steer(self._searchable(picture), replace(request, plan=plan))
             except NotThere as fault:
                 faults.append(fault)
             else:

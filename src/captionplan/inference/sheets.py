@@ -1,12 +1,14 @@
-"""A CSV, JSON or JSON lines file of captions, as rows. A row that is left alone keeps its very text."""
+"""A file of captions, as rows. A row that is left alone keeps its very text."""
 
 import csv
 import io
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 from captionplan.data.readers.table import cells_at, top_readings
 from captionplan.runtime.errors import InputError
@@ -40,6 +42,10 @@ class Sheet:
             raise InputError(
                 f"{path} is not a list of `image` and `caption` ({error}). Choose another --out, or mend it."
             ) from error
+
+    @classmethod
+    def check(cls, images: Collection[str]) -> None:
+        """Before any work, that it can hold the captions of these."""
 
     def cells(self, entry: Entry) -> dict[Any, Any]:
         return entry
@@ -134,10 +140,101 @@ class CsvSheet(Sheet):
         return "utf-8-sig" if self.encoding == "utf-8" and added and not text.isascii() else self.encoding
 
 
+class ParquetSheet(Sheet):
+    """Columns that someone has added are kept, with their types."""
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        import pyarrow as pa  # slow to import
+        import pyarrow.parquet as pq
+
+        step = pa.struct(
+            [
+                ("label", pa.string()),
+                ("box", pa.list_(pa.float64())),
+                ("region", pa.int64()),
+                ("confidence", pa.float64()),
+            ]
+        )
+        self.schema = pa.schema(
+            zip(COLUMNS, [pa.string(), pa.string(), pa.list_(step), pa.bool_()], strict=True)
+        )
+        try:
+            table = pq.read_table(pa.BufferReader(data)) if data else self.schema.empty_table()
+            self.rows, self.schema = [_json_row(own, "kept") for own in table.to_pylist()], table.schema
+            self.schema.field("caption")
+        except (pa.ArrowException, ValueError, KeyError) as error:
+            raise InputError(
+                f"{path} is not a table of `image` and `caption`. Choose another --out."
+            ) from error
+
+    def cells(self, entry: Entry) -> dict[Any, Any]:
+        return {key: own for key, own in entry.items() if key in self.schema.names} | {
+            "image": str(entry["image"])
+        }
+
+    def content(self) -> bytes:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        pq.write_table(
+            pa.Table.from_pylist([row.cells for row in self.rows], self.schema), data := io.BytesIO()
+        )
+        return data.getvalue()
+
+
+class ServerSheet(Sheet):
+    """The zip that COCO's server takes: a results file for each split, which the photos' names give."""
+
+    _PHOTO = re.compile(r"(?:^|/)COCO_((?:val|test)2014)_([0-9]{12})\.\w+$")
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        self.name, self.rows = re.sub(r"[^A-Za-z0-9]+", "", path.stem) or "captionplan", []
+        try:
+            archive = ZipFile(io.BytesIO(data)) if data else ZipFile(io.BytesIO(), "w")
+            for name in archive.namelist():
+                for own in json.loads(archive.read(name)):
+                    image = f"COCO_{name.split('_')[1]}_{own['image_id']:012}.jpg"
+                    self.rows.append(Row({"image": image, "caption": own["caption"]}, "kept"))
+        except (BadZipFile, ValueError, LookupError, TypeError) as error:
+            raise InputError(
+                f"{path} is not a zip of results for COCO's server. Choose another --out."
+            ) from error
+
+    @classmethod
+    def check(cls, images: Collection[str]) -> None:
+        odd = [image for image in images if not cls._PHOTO.search(image)]
+        if odd or not images:
+            raise InputError(
+                "A .zip is for COCO's server, which takes the photos of val2014 and test2014 under their own "
+                f"names, such as COCO_val2014_000000000042.jpg. {f'{odd[0]} is not one. ' if odd else ''}Give those."
+            )
+
+    def cells(self, entry: Entry) -> dict[Any, Any]:
+        return {key: entry[key] for key in ("image", "caption")}
+
+    def content(self) -> bytes:
+        splits: dict[str, dict[int, str]] = {}
+        for row in self.rows:
+            if found := self._PHOTO.search(row.image):
+                splits.setdefault(found[1], {}).setdefault(int(found[2]), row.cells["caption"])
+        with ZipFile(data := io.BytesIO(), "w") as archive:
+            for split, captions in splits.items():
+                entries = [{"image_id": image, "caption": caption} for image, caption in captions.items()]
+                name = ZipInfo(f"captions_{split}_{self.name}_results.json")
+                archive.writestr(name, json.dumps(entries), ZIP_DEFLATED)
+        return data.getvalue()
+
+
 def _json_row(entry: object, text: str) -> Row:
     if not (isinstance(entry, dict) and "image" in entry):
         raise ValueError("an entry has no `image`")
     return Row(entry, text)
 
 
-SHEETS: dict[str, type[Sheet]] = {".csv": CsvSheet, ".json": JsonSheet, ".jsonl": Sheet}
+SHEETS: dict[str, type[Sheet]] = {
+    ".csv": CsvSheet,
+    ".json": JsonSheet,
+    ".jsonl": Sheet,
+    ".parquet": ParquetSheet,
+    ".zip": ServerSheet,
+}

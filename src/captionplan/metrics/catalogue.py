@@ -3,6 +3,7 @@
 import re
 
 from captionplan.metrics.chair import Chair
+from captionplan.metrics.grounding import Grounding
 from captionplan.metrics.match import Match
 from captionplan.metrics.metric import NEEDS, Metric
 from captionplan.metrics.overlap import Bleu, Cider, Meteor, RougeL, Spice
@@ -10,11 +11,15 @@ from captionplan.runtime.errors import InputError
 from captionplan.runtime.plugins import resolve
 
 METRICS: dict[str, type[Metric]] = {
-    metric.name: metric for metric in (Bleu, RougeL, Cider, Meteor, Spice, Chair, Match)
+    metric.name: metric for metric in (Bleu, RougeL, Cider, Meteor, Spice, Chair, Match, Grounding)
 }
 DEFAULT_METRICS = ("BLEU", "ROUGE-L", "CIDEr-D")  # which need neither Java nor torch
 # The scores of the metrics that give several. A metric's own name stands for its first one here.
-SEVERAL = {"BLEU": ("BLEU-4", "BLEU-1", "BLEU-2", "BLEU-3"), "CHAIR": ("CHAIR-s", "CHAIR-i")}
+SEVERAL = {
+    "BLEU": ("BLEU-4", "BLEU-1", "BLEU-2", "BLEU-3"),
+    "CHAIR": ("CHAIR-s", "CHAIR-i"),
+    "Grounding": ("Pointing", "IoU-50"),
+}
 
 
 def choose_metrics(names: str | None) -> list[str]:

@@ -39,14 +39,16 @@ class ClassNames:
 
     def mentions(self, text: str) -> list[str]:
         """A class for each time that one is named."""
-        return [label for label in self._longest_names(_words(text)) if label != NO_CLASS]
+        return [label for label, _ in self.spans(text)]
 
-    def _longest_names(self, words: Name) -> Iterator[str]:
-        start = 0
+    def spans(self, text: str) -> Iterator[tuple[str, Name]]:
+        """The same, with the words that name it."""
+        words, start = _words(text), 0
         while start < len(words):
             for length in range(self.longest, 0, -1):
                 if label := self.classes.get(words[start : start + length]):
-                    yield label
+                    if label != NO_CLASS:
+                        yield label, words[start : start + length]
                     break
             start += length
 

@@ -35,7 +35,11 @@ class Match:
 
     def reads_stored(self, kind: FeatureKind | None) -> bool:
         """Whether features of this kind hold the whole-photo vector, so that no photo is needed."""
-        return kind is not None and kind.source["name"] == "siglip2" and kind.source.get("model") == MODEL
+        return (
+            kind is not None
+            and kind.source["name"] in ("siglip2", "siglip2-regions")
+            and kind.source.get("model") == MODEL
+        )
 
     def prepare(self, images: Sequence[ScoredImage]) -> None:
         """Fetch the weights, so that a failure comes before the long work."""

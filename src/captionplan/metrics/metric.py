@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from captionplan.data.readers.boxes import Box, Thing
 from captionplan.vision.image import FeatureKind, ImageFeatures
 
 if TYPE_CHECKING:  # h5py is slow to import
     from captionplan.vision.features import FeatureFile
 
-NEEDS = ("references", "features", "photos", "objects")
+NEEDS = ("references", "features", "photos", "objects", "boxes")
 
 Numbers = Sequence[float] | np.ndarray
 
@@ -28,6 +29,9 @@ class ScoredImage:
     alias: str | None = None  # a second name for it, such as its photo's
     file: "FeatureFile | None" = None  # with `row`, where its features are stored
     row: int = 0
+    size: tuple[float, float] | None = None  # of its photo, in pixels
+    boxes: Sequence[Thing] | None = None  # its annotated things, as fractions
+    plan: Sequence[tuple[str, Box | None]] | None = None  # its caption's steps, with boxes in pixels
 
     @property
     def feature_kind(self) -> FeatureKind | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -56,11 +57,19 @@ class Scorer:
             elif prepare := getattr(metric, "prepare", None):
                 prepare(self.images)
 
-    def __call__(self, captions: Sequence[str]) -> Scorecard:
-        return self.card(*self.measured(captions))
+    def __call__(self, captions: Sequence[str], plans: Sequence[Any] = ()) -> Scorecard:
+        return self.card(*self.measured(captions, plans))
 
-    def measured(self, captions: Sequence[str]) -> tuple[dict[str, Score], dict[str, str]]:
-        """The scores by name, and the reason for each metric that could not run."""
+    def measured(
+        self, captions: Sequence[str], plans: Sequence[Any] = ()
+    ) -> tuple[dict[str, Score], dict[str, str]]:
+        """The scores by name, and the reason for each metric that could not run.
+
+        `plans` are the captions' own, each as a `ScoredImage` has it.
+        """
+        images = [
+            replace(image, plan=own) for image, own in zip(self.images, plans, strict=False)
+        ] or self.images
         if self.by_character:
             captions = list(map(by_character, captions))
         elif any("references" in metric.needs for metric in self.metrics.values()):
@@ -74,7 +83,7 @@ class Scorer:
             if name in unavailable:
                 continue
             try:
-                scores = measure(metric, captions, self.images)
+                scores = measure(metric, captions, images)
             except java.Unavailable as reason:
                 unavailable[name] = str(reason)
                 continue

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from captionplan.data.readers.boxes import FORMS, Boxed, namings, read_boxes
 from captionplan.data.readers.objects import Annotated, read_objects
 from captionplan.metrics.match import Match
 from captionplan.metrics.metric import Metric, ScoredImage
@@ -25,6 +26,7 @@ class Sources:
 
     objects: Path | None = None
     photos: Path | None = None
+    boxes: Path | None = None
     option: str = "--{}"  # how a user gives one, for messages
 
     def supply(self, metrics: Sequence[Metric], images: Sequence[ScoredImage]) -> list[ScoredImage]:
@@ -42,6 +44,27 @@ class Sources:
                 supplied = self._with_objects(metric, supplied)
             if "photos" in needs and first.photo is None:
                 supplied = self._with_photos(metric, supplied)
+            if "boxes" in needs and first.boxes is None:
+                supplied = self._with_boxes(metric, supplied)
+        return supplied
+
+    def _with_boxes(self, metric: Metric, images: list[ScoredImage]) -> list[ScoredImage]:
+        """An image that the file lacks has nothing to point at."""
+        if self.boxes is None:
+            raise InputError(
+                f"{metric.name} needs each image's boxes, as {self.option.format('boxes')}. {FORMS}"
+            )
+        boxed = read_boxes(self.boxes)
+        rows = match(_namings(images), namings(boxed))
+        if set(rows) == {None}:
+            raise InputError(f"{self.boxes} has none of the images. Its own are named like {boxed[0].id}.")
+        if self.photos and images[0].photo is None:
+            images = self._with_photos(metric, images)
+        supplied = []
+        for image, row in zip(images, rows, strict=True):
+            own = Boxed("") if row is None else boxed[row]
+            size = _size(image) or own.size
+            supplied.append(replace(image, size=size, boxes=own.as_fractions(size, self.boxes)))
         return supplied
 
     def _with_objects(self, metric: Metric, images: list[ScoredImage]) -> list[ScoredImage]:
@@ -93,12 +116,24 @@ def _annotated(path: Path, modified: int) -> Annotated:
     return read_objects(path)
 
 
+def _namings(images: Sequence[ScoredImage]) -> list[list[str]]:
+    return namings([Boxed(str(image.id), image.alias) for image in images])
+
+
+def _size(image: ScoredImage) -> tuple[float, float] | None:
+    if image.file is not None and (stored := image.file.column("size")[image.row]).all():
+        return tuple(stored.tolist())
+    if image.photo is None:
+        return image.size
+    from captionplan.vision.photos import full_size, read_photo
+
+    return full_size(read_photo(image.photo))
+
+
 def _joined(
     images: Sequence[ScoredImage], namings: list[list[str]], values: Sequence[T], source: Path, remedy: str
 ) -> list[T]:
-    ids = [str(image.id) for image in images]
-    aliases = [image.alias or str(image.id) for image in images]
-    rows = match([ids] if ids == aliases else [ids, aliases], namings)
+    rows = match(_namings(images), namings)
     if missing := [image.id for image, row in zip(images, rows, strict=True) if row is None]:
         raise InputError(
             f"{source} lacks {len(missing)} of the {len(images)} images: {some(missing)}. "

@@ -7,12 +7,14 @@ from dataclasses import asdict, dataclass, field, replace
 from itertools import dropwhile
 from typing import Any
 
+import numpy as np
+
 from captionplan.runtime.errors import InputError
 from captionplan.text.tokens import as_text, as_words, tokenize
-from captionplan.vision.image import FeatureKind, ImageFeatures
+from captionplan.vision.image import FeatureKind, ImageFeatures, overlaps
 from captionplan.vision.photos import Photo
 
-# A plan as people see it and type it: `dog,grass`, `#0,#4`, or the steps of an earlier result.
+# A plan as people see it and type it: `dog,grass`, `#0,#4`, `@0.1:0.5:0.4:0.9`, or the steps of an earlier result.
 
 MAX_THINGS, MAX_WORDS = 6, 4  # in a plan that the caption is held to, and in a thing's name
 
@@ -50,6 +52,14 @@ class ScoredStep(PlanStep):
         return f"{self.label} ({self.confidence:.2f})"
 
 
+@dataclass(frozen=True)
+class Pointed(PlanStep):
+    """A place that a person gave, with or without its word. Its `box` is in fractions, and a point's has two."""
+
+    def __str__(self) -> str:
+        return f"{self.label}@{':'.join(f'{edge:g}' for edge in self.box or ())}"
+
+
 TypedPlan = str | Sequence[str | int | PlanStep]
 
 
@@ -61,7 +71,8 @@ def read_plan(plan: TypedPlan) -> list[PlanStep]:
     # None is the `region` of an earlier result's step that had no place.
     for part in [plan] if isinstance(plan, str) else [part for part in plan if part is not None]:
         if isinstance(part, PlanStep):
-            steps.append(replace(part, label=" ".join(tokenize(part.label)), box=None))
+            box = part.box if isinstance(part, Pointed) else None
+            steps.append(replace(part, label=" ".join(tokenize(part.label)), box=box))
         else:
             steps += map(_typed_step, _entries(str(part)))
     numbers = [step.region for step in steps if step.region is not None]
@@ -83,6 +94,8 @@ def _entries(text: str) -> Iterator[str]:
 
 def _typed_step(entry: str) -> PlanStep:
     """A number is a region's when it is alone or follows `#`. So `bus 42` is two words."""
+    if pointed := re.fullmatch(r"([^@]*)@\s*([-+.0-9][^@]*)", entry):
+        return Pointed(_typed_step(pointed[1]).label if pointed[1].strip() else "", _place(pointed[2]))
     numbered = re.fullmatch(r"(?:([^#]*)#\s*)?([0-9]{1,6})", entry)
     words, region = (numbered[1] or "", int(numbered[2])) if numbered else (entry, None)
     words = re.sub(r" \([01]\.[0-9]{2}\)$", "", words)  # a confidence, as `caption` prints it
@@ -94,18 +107,48 @@ def _typed_step(entry: str) -> PlanStep:
     return PlanStep(" ".join(name), region=region)
 
 
+def _place(text: str) -> list[float]:
+    try:
+        place = list(map(float, text.split(":")))
+    except ValueError:
+        place = []
+    is_ordered = len(place) == 2 or (len(place) == 4 and place[0] < place[2] and place[1] < place[3])
+    if not (is_ordered and all(0 <= edge <= 1 for edge in place)):
+        raise InputError(
+            f"A place is @left:top:right:bottom or @x:y, as fractions of the photo from 0 to 1, not @{text[:60]}."
+        )
+    return place
+
+
+def in_pixels(image: ImageFeatures, box: Sequence[float]) -> list[float]:
+    """As a step has it."""
+    if not image.size.all():
+        return [round(float(edge), 4) for edge in box]
+    return [round(float(edge) * side, 1) for edge, side in zip(box, image.size.tolist() * 2, strict=True)]
+
+
+def in_fractions(image: ImageFeatures, box: list[float] | None) -> list[float] | None:
+    sides = image.size.tolist() * 2 if image.size.all() else [1] * 4
+    return box and [min(edge / side, 1) for edge, side in zip(box, sides, strict=True)]
+
+
 def region_step(image: ImageFeatures, region: int, kind: FeatureKind) -> PlanStep:
-    label, box = kind.best_label(image, region), image.boxes[region].astype(float)
-    box = (box * [*image.size, *image.size]).round(1) if image.size.all() else box.round(4)
-    return PlanStep(label, box.tolist() if box.any() else None, region)
+    box = image.boxes[region]
+    return PlanStep(
+        kind.best_label(image, region), in_pixels(image, box.tolist()) if box.any() else None, region
+    )
 
 
 def all_regions(image: ImageFeatures, kind: FeatureKind) -> list[PlanStep]:
     return [region_step(image, region, kind) for region in range(len(image.boxes))]
 
 
-def regions_at(image: ImageFeatures, x: float, y: float) -> list[int]:
-    """Those that hold a point, by how far their furthest corner is from it: small and centred ones first."""
+def regions_at(image: ImageFeatures, *place: float) -> list[int]:
+    """Those that overlap a box, the most first, or that hold a point, the small and centred ones first."""
+    if len(place) == 4:
+        fits = overlaps(image.boxes, np.array([place]))[:, 0]
+        return [region for region in np.argsort(-fits, kind="stable").tolist() if fits[region]]
+    x, y = place
     reach = {
         region: math.hypot(max(x - left, right - x), max(y - top, bottom - y))
         for region, (left, top, right, bottom) in enumerate(image.boxes.tolist())
@@ -127,6 +170,9 @@ class Picture:
     references: Sequence[str] = ()  # for showing. A method never reads them
     look_for: Lookout | None = None  # where there is a photo to look in
     given: Any = None  # what `Method.steer` or `Method.oracle` has for the caption to follow
+    notes: dict[str, Any] = field(
+        default_factory=dict, repr=False, compare=False
+    )  # that a method keeps of it
 
 
 @dataclass(frozen=True)

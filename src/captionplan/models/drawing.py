@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from captionplan.data.oracle import RegionFinder
-from captionplan.models.captions import Caption
+from captionplan.models.captions import Caption, in_fractions
 from captionplan.text.lexicon import Lexicon, singular
 from captionplan.text.tokens import as_words
 from captionplan.vision.image import ImageFeatures
@@ -44,11 +44,12 @@ class Panel:
 def plan_panel(name: str, lexicon: Lexicon, image: ImageFeatures, caption: Caption) -> Panel:
     if not caption.plan:
         return Panel(name, [(caption.caption, None)])
-    steps = [Mark(step.region, step.label, box_of(image, step.region)) for step in caption.plan[:MARKS]]
+    steps = [Mark(step.region, step.label, in_fractions(image, step.box)) for step in caption.plan[:MARKS]]
     words = caption.words
     links = dict(_planned_words(lexicon, words, steps))
     regions = [step.region for step in steps]
-    for span, region in sorted(_other_words(lexicon, image, words, links, steps), key=_from_the_end):
+    named = _other_words(lexicon, image, words, links, steps) if set(regions) != {None} else ()
+    for span, region in sorted(named, key=_from_the_end):
         if region not in regions and len(regions) < len(steps) + MARKS:
             regions.append(region)
         if region in regions:

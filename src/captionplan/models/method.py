@@ -20,21 +20,30 @@ from captionplan.data.dataset import Dataset
 from captionplan.data.inventory import NO_CLASS, Inventory, count_inventory
 from captionplan.data.vocabulary import SPECIALS, Vocabulary
 from captionplan.models.captioner import GraphConfig, Sizes
-from captionplan.models.captions import Caption, Picture, PlanStep, region_step, regions_at
+from captionplan.models.captions import (
+    Caption,
+    Picture,
+    PlanStep,
+    Pointed,
+    in_pixels,
+    region_step,
+    regions_at,
+)
 from captionplan.models.checkpoint import Checkpoint
 from captionplan.models.drawing import Panel, plan_panel
 from captionplan.models.layers.phrase_classifier import SCALED
 from captionplan.models.recipe import Recipe
-from captionplan.models.request import OPTIONS, UNSTEERED, Request
+from captionplan.models.request import OPTIONS, UNSTEERED, Request, Words, holds
 from captionplan.models.search.beam import InOrder
 from captionplan.models.search.decoding import DecodingSettings, search
 from captionplan.models.search.stepper import Banning, Ensemble, Stepper
-from captionplan.runtime.errors import InputError
+from captionplan.runtime.errors import InputError, NotThere
 from captionplan.runtime.hardware import CPU, computing_in
 from captionplan.runtime.plugins import LazyClasses
 from captionplan.runtime.progress import say
 from captionplan.runtime.settings import validated
 from captionplan.text.lexicon import Lexicon, singular
+from captionplan.text.tokens import tokenize
 from captionplan.vision.image import FeatureKind, ImageFeatures
 
 if TYPE_CHECKING:
@@ -92,6 +101,7 @@ class Method(Generic[N]):
     options: frozenset[str] = frozenset()  # the fields of a Request that it accepts, among OPTIONS
     oracles: tuple[str, ...] = ()  # what it can be given from the references
     joins_ensembles = True
+    plans_regions = True  # or else words, which it locates in an image's patches
     measures_before_writing = False  # whether `evaluate` has something to report of a model that cannot write
 
     network: N
@@ -249,10 +259,33 @@ class Method(Generic[N]):
         """The steps of a plan from a file that fit the picture. They become its `given`."""
         return list(plan)
 
-    def things_at(self, picture: Picture, x: float, y: float) -> list[PlanStep]:
-        """Steps for what is at a place, which is in fractions of the image. The likeliest comes first."""
+    def with_words(
+        self, picture: Picture, plan: Sequence[PlanStep], bans: Sequence[Words] = ()
+    ) -> list[PlanStep]:
+        """The plan, with a step of the method's own in place of each that points."""
+        steps = list(plan)
+        for at, step in enumerate(plan):
+            if isinstance(step, Pointed) and step.box:
+                there = self.things_at(picture, *step.box) if not step.label or self.plans_regions else []
+                taken = {own.region for own in steps} - {None}
+                free = [
+                    own
+                    for own in there
+                    if own.region not in taken and not any(holds(own.words, ban) for ban in bans)
+                ]
+                if not (free or step.label):
+                    raise NotThere(
+                        f"Nothing can be named at {step} in {picture.id}. Type a word before the @."
+                    )
+                box = in_pixels(picture.regions, step.box) if len(step.box) == 4 else None
+                found = free[0] if free else PlanStep(box=box)
+                steps[at] = replace(found, label=step.label or " ".join(tokenize(found.label)))
+        return steps
+
+    def things_at(self, picture: Picture, *place: float) -> list[PlanStep]:
+        """Steps for what is at a point, or in a box, as fractions of the image. The likeliest comes first."""
         image, kind = picture.regions, self.checkpoint.kind
-        return [region_step(image, region, kind) for region in regions_at(image, x, y) if kind.labelled]
+        return [region_step(image, region, kind) for region in regions_at(image, *place) if kind.labelled]
 
     def oracle(self, dataset: Dataset, images: list[int], name: str) -> list[Any]:
         """Each image's `Picture.given` under one of `oracles`, or None where its references give nothing."""
@@ -361,7 +394,12 @@ class Method(Generic[N]):
         """Of stored images."""
         dataset = self.checkpoint.view(dataset)
         return [
-            Picture(dataset.images[i].id, dataset.stored(i), None, dataset.images[i].references)
+            Picture(
+                dataset.images[i].id,
+                dataset.stored(i, not self.plans_regions),
+                None,
+                dataset.images[i].references,
+            )
             for i in images
         ]
 

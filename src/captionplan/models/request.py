@@ -59,11 +59,14 @@ class Request:
     ) -> Self:
         """From options as a person types them."""
         phrases = [phrase for listed in phrases for phrase in _items(listed)]
-        if phrases and (bans or weights):
-            raise InputError("--phrase replaces the phrases that --ban and --weight act on. Give one kind.")
+        if phrases and weights:
+            raise InputError("--phrase replaces the phrases that --weight acts on. Give one kind.")
         banned = [_words(text, "--ban") for listed in bans for text in _items(listed)]
         steps = [] if plan is None else read_plan(plan)
         check_unbanned(steps, banned)
+        for phrase, ban in product(phrases, banned):
+            if holds(tokenize(phrase), ban):
+                raise InputError(f"{phrase!r} is a phrase to use, and {' '.join(ban)!r} is banned. Drop one.")
         factors = []
         for listed, factor in map(_weight, weights):
             factors += [(_words(text, "--weight"), factor) for text in _items(listed)]

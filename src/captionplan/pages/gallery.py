@@ -14,9 +14,10 @@ from captionplan.pages.cards import Card, backdrop, gallery_page
 from captionplan.pages.systems import System, open_systems, predict_with_each
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.privacy import run_names, shared_ids, short_names
-from captionplan.runtime.progress import track
+from captionplan.runtime.progress import say, track
 from captionplan.runtime.storage import check_gallery_out, write_text
 from captionplan.text.tokens import as_text
+from captionplan.vision.photos import read_photo
 
 
 def gallery(
@@ -34,9 +35,10 @@ def gallery(
     models, subjects = open_systems(runs, subjects, fields)
     requests = _dealt(request, models)
     tried = subjects.first(limit) if isinstance(subjects, Photos) else subjects
+    ids, (tried, unread) = shown_ids(tried), _readable(tried)
     made = predict_with_each(models, tried, requests)
     captioned = {own[0].picture.id for own in made}
-    names, ids = run_names(runs), shown_ids(tried)
+    names = run_names(runs)
     dropped = [ids[image] for image in tried.ids if image not in captioned]
     scored = isinstance(subjects, Stored) and len(made) > 1
     scores = [_scores(own) for own in zip(*made, strict=True)] if scored else []
@@ -57,7 +59,26 @@ def gallery(
     cards = list(map(card, track(order, "Drawing", len(order))))
     title = f"Captions by {' and '.join(names)}"
     notes = [*_steering(request, dropped), *_notes(models, names, subjects, scores, len(order))]
+    if unread:
+        notes.append(
+            f"Left out, or drawn without the photo, since it cannot be read: {', '.join(map(ids.__getitem__, unread))}."
+        )
     write_text(out, gallery_page(cards, title, notes))
+
+
+def _readable(subjects: Subjects) -> tuple[Subjects, list[str | int]]:
+    """Without the photos that cannot be read, and their ids. A stored image is still drawn, as outlines."""
+    kept, unread = {}, list[str | int]()
+    for key, path in subjects.photos.items():
+        try:
+            read_photo(path)
+            kept[key] = path
+        except InputError as fault:
+            say(f"Skipped: {fault}")
+            unread.append(key if isinstance(subjects, Photos) else subjects.dataset.images[int(key)].id)
+    if isinstance(subjects, Photos) and not kept:
+        raise InputError("None of the photos can be read.")
+    return replace(subjects, photos=kept), unread  # type: ignore[arg-type]
 
 
 def shown_ids(subjects: Subjects) -> dict[str | int, str]:

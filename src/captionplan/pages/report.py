@@ -2,9 +2,10 @@
 
 from base64 import b64encode
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from captionplan.experiments.figures import figure
+from captionplan.experiments.figures import figure, training_figure
 from captionplan.experiments.record import Record, at_point, gather
 from captionplan.experiments.rows import COMPARED
 from captionplan.experiments.tables import FORMATS, Table, tables_of
@@ -18,7 +19,7 @@ from captionplan.text.tokens import as_text
 
 # One HTML page that needs no other file.
 
-SAMPLES = 3
+SAMPLES, LETTERS_A_ROW = 3, 90
 
 
 def page(tables: Sequence[Table], figures: Mapping[str, bytes]) -> str:
@@ -29,29 +30,52 @@ def page(tables: Sequence[Table], figures: Mapping[str, bytes]) -> str:
         figures={name: b64encode(svg).decode() for name, svg in figures.items()},
         samples=_samples,
         finding=_finding,
+        parts=_parts,
     )
 
 
+def _parts(table: Table) -> list[Table]:
+    """The table in pieces that each fit a window, with the rows' names in every one."""
+    names = table.columns[: 1 + (table.placing.x is not None)]
+    pieces, used = [list(names)], 0
+    for column in table.columns[len(names) :]:
+        width = 3 + max(map(len, [*column.heading.split(), *column.shown]))
+        if used and used + width > LETTERS_A_ROW:
+            pieces.append(list(names))
+            used = 0
+        pieces[-1].append(column)
+        used += width
+    return [replace(table, columns=own) for own in pieces]
+
+
 def _finding(table: Table) -> str:
-    """Which row is best by CIDEr-D, and whether its lead over the reference is resolved."""
+    """Which row is best by CIDEr-D, and how it, or else the next best, differs from the reference."""
     means = [
         (row, row.spread([r.scores.get(COMPARED) for r in row.records])) for row in table.rows if row.competes
     ]
-    scored = [(row, spread.mean) for row, spread in means if spread]
+    scored = sorted(((row, spread.mean) for row, spread in means if spread), key=lambda pair: -pair[1])
     if not scored:
         return ""
-    best, score = max(scored, key=lambda pair: pair[1])
+    best, score = scored[0]
     label = at_point(best.label, best.x)
     if len(scored) == 1:
         return f"{label} scores {COMPARED} {score:.1f}."
     sentence = f"{label} is highest in {COMPARED}, with {score:.1f}."
-    if (lead := best.difference) is None:
+    other = next((row for row, _ in scored if row.difference), None)
+    if other is None or (found := other.difference) is None:
         return sentence
-    references = [row for row in table.rows if row.reference]
-    reference = next((row for row in references if row.x == best.x), references[0])
-    verdict = "resolved" if lead.resolved else "not resolved"
+    if other is best:
+        references = [row for row in table.rows if row.reference]
+        other = next((row for row in references if row.x == best.x), references[0])
+        lead, low, high = found.mean, found.low, found.high
+    elif best.reference:
+        lead, low, high = -found.mean, -found.high, -found.low
+    else:
+        return sentence
+    verdict = "resolved" if found.resolved else "not resolved"
     return (
-        f"{sentence} Its lead of {lead.mean:z.1f} over {at_point(reference.label, reference.x)} is {verdict}."
+        f"{sentence} Its lead of {lead:z.1f} over {at_point(other.label, other.x)} is {verdict} "
+        f"(95% interval {low:+z.1f} to {high:+z.1f})."
     )
 
 
@@ -91,6 +115,7 @@ def report(
         raise InputError(f"No table has a row {reference}. The rows are {some(names, 20)}.")
 
     figures = {table.name: svg for table in tables if (svg := figure(table))}
+    figures |= {f"{table.name}-training": svg for table in tables if (svg := training_figure(table))}
     files = {
         f"tables/{t.name}.{suffix}": write(t).encode() for t in tables for suffix, write in FORMATS.items()
     }
@@ -119,6 +144,6 @@ def _to_wandb(tables: Sequence[Table], out: Path, settings: LoggingSettings, ent
 
         run.log(dashboard.logged(tables))
         if entity:
-            say(f"The dashboard is at {dashboard.workspace(entity, settings.project, tables).save().url}")
+            say(f"The dashboard is at {dashboard.save_view(entity, settings.project, tables, out)}")
         else:
             say(f"The tables are logged offline. To upload them: wandb sync {Path(run.dir).parent}")

@@ -27,7 +27,7 @@ from lightning.fabric.plugins.environments import (
 
 from captionplan.runtime import progress
 from captionplan.runtime.errors import InputError
-from captionplan.runtime.hardware import Ranks, SharedError, default_device
+from captionplan.runtime.hardware import Ranks, SharedError, default_device, gpu_count
 
 _LEADER = "CAPTIONPLAN_LEADER_PID"  # set for the ranks that Lightning starts
 _LAUNCHER = "lightning.fabric.strategies.launchers.subprocess_script"
@@ -42,15 +42,22 @@ class Devices:
     nodes: int = 1
 
     @classmethod
-    def choose(cls, gpus: int | None = None, cpus: int | None = None, nodes: int | None = None) -> Self:
-        """With no numbers it is one device, or as many as a launcher has started."""
+    def choose(
+        cls, gpus: int | None = None, cpus: int | None = None, nodes: int | None = None, needed: bool = True
+    ) -> Self:
+        """With no numbers it is one device, or as many as a launcher has started.
+
+        Unless they are `needed`, they do not have to be there.
+        """
         if gpus and cpus:
             raise InputError("Give either --gpus or --cpus, not both.")
         accelerator = "cuda" if gpus else "cpu" if cpus else default_device().type
         launched = _launched()
         each = gpus or cpus or (launched[0] if launched else 1)
         nodes = nodes or (launched[1] if launched else 1)
-        if accelerator == "cuda" and each > (found := torch.cuda.device_count()):
+        if not needed:
+            return cls(accelerator, each, nodes)
+        if accelerator == "cuda" and each > (found := gpu_count()):
             raise InputError(
                 f"--gpus asks for {each}, and this machine has {found}. Ask for fewer, or use --cpus {each}."
             )

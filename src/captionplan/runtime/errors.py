@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 BAD_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+NOT_ON_WINDOWS = (
+    "Windows lacks the locks and signals that keep saved work whole. Use WSL 2 (`wsl --install`)."
+)
 
 
 class InputError(Exception):

@@ -1,11 +1,14 @@
 """What a job runs on: its device and precision, its ranks, and what it cost."""
 
 import json
+import re
 import resource
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
@@ -14,6 +17,7 @@ import torch
 import torch.distributed as dist
 
 from captionplan.runtime.errors import InputError
+from captionplan.runtime.progress import say
 
 # Which device to use, and at what precision: bf16 where the hardware has it, and fp32 elsewhere.
 
@@ -21,7 +25,38 @@ Precision = Literal["auto", "bf16", "fp32"]
 
 
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if gpu_count() else "cpu")
+
+
+def seeing_device() -> torch.device:
+    """For a backbone. Apple's GPU can run one, but has no float64, which training and the searches use."""
+    return torch.device("mps") if torch.backends.mps.is_available() else default_device()
+
+
+@cache
+def gpu_count() -> int:
+    """A GPU that torch cannot start is an error, since a job would go on at a hundredth of the speed."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+            if count:
+                torch.cuda.init()
+        except RuntimeError as error:
+            count = 0
+            warnings.warn(str(error), stacklevel=1)
+    if old := next(
+        filter(None, (re.search(r"too old \(found version (\d+)", str(w.message)) for w in caught)), None
+    ):
+        major, minor = divmod(int(old[1]) // 10, 100)
+        other = ", or run `uv pip install --reinstall torch --torch-backend cu126`" * (major == 12)
+        raise InputError(
+            f"The NVIDIA driver is for CUDA {major}.{minor}, and this torch needs {torch.version.cuda}. "
+            f"Update the driver{other}. To use the CPU, set CUDA_VISIBLE_DEVICES to nothing."
+        )
+    if caught and not count:
+        say(f"No GPU is used: {str(caught[0].message).splitlines()[0]}")
+    return count
 
 
 def runs_ahead(device: torch.device) -> bool:
@@ -35,7 +70,8 @@ def resolved(precision: Precision, device: torch.device) -> Precision:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     features = torch.cpu.get_capabilities()
-    return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
+    has_units = device.type == "cpu" and (features.get("avx512_bf16") or features.get("amx_bf16"))
+    return "bf16" if has_units else "fp32"
 
 
 def computing_in(precision: Precision, device: torch.device) -> torch.autocast:

@@ -20,9 +20,13 @@ _TUNING = dict(  # noqa: C408
     draft_words=40, draft_steps=6, shortest_draft=0.7, longest_draft=1.3, draft_temperature=1.0,
     rarest=0.001, unlike_references=4, plan_steps=6, support=0.3, doubted_below=0.135, doubt_floor=0.01,
     seldom=0.15, broken_penalty=0.5, restated_penalty=1.0, spare=12, most_spare=100, most_shared=0.5,
-    recognised=0.2, typed_probability=0.6, typed_beam=6, seen=0.25, sure_enough=0.05, margin=0.015,
-    lead_weight=150.0, least_probability=0.002,
+    recognised=0.2, typed_probability=0.6, typed_beam=6, seen=0.25, sure_enough=0.05,
 )
+_LOCATING = dict(  # noqa: C408
+    shown_from=0.02, one_of_several=0.25, shortlist=16, likeness_weight=30.0, shortlist_weight=0.3,
+    overlap_weight=4.0,
+)
+_FOR_WINDOWS = ("margin", "lead_weight", "least_probability")  # in `tuning`, before there was a locator
 _NAMING = dict(  # noqa: C408
     bank="none", slotted_captions=0.25, short_captions=0.1, usual_weight=0.6, everyday_bonus=0.01,
     own_bonus=0.042, sharpness=120.0, specific_from=0.45, sure_from=0.5, doubted_below=0.0002,
@@ -40,19 +44,19 @@ ADDED: dict[str, Stored] = {  # by model, and for any
         "scst": {"reward": "cider", "best_by": "reward"},
         "joint": {"best_by": "cider"},
     },
-    "hsplan": {"model": {"planner": ""}},
+    "hsplan": {"model": {"planner": "", "guessed_plans": False}},
     "wordplan": {
         "model": {
             "heads": 8, "feed_forward": 2048, "decoder_layers": 3, "plan": "ordered", "text": True,
             "vocabulary": 4096, "plan_words": 2000, "probe_photos": 6000,
-            "tuning": _TUNING, "naming": _NAMING,
+            "tuning": _TUNING, "naming": _NAMING, "locating": _LOCATING,
         },
         "text": {"seed": None},
         "planner": {"seed": None},
         "captioner": {"text_captions": 2},
         "picking": {
             "candidates": 32, "source": "writer", "retrieved": 200, "min_probability": 0.12, "mutual": 0.1,
-            "doubt": 0.05, "fluency": 0.0,
+            "doubt": 0.05, "fluency": 0.0, "unfound": 0.0, "found_from": 0.5, "miscounted": 0.0,
         },
     },
     "aat": {"model": {"heads": 8, "attention_steps": 4, "time_cost": 1e-4}},
@@ -105,6 +109,8 @@ def _settings_in(kind: str, content: Stored) -> Iterator[tuple[str, Stored]]:
 def _add_keys(model: str, settings: Stored) -> None:
     if model == "wordplan" and "decoding" in settings:
         settings.setdefault("picking", {})
+    for key in _FOR_WINDOWS if model == "wordplan" else ():
+        settings.get("model", {}).get("tuning", {}).pop(key, None)
     for added in (ADDED[""], ADDED.get(model, {})):
         for name in added.keys() & settings.keys():
             settings[name] = _with(settings[name], added[name])

@@ -4,8 +4,10 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from csv import DictReader
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
@@ -43,7 +45,13 @@ def loggers(recipe: Recipe, folder: StageFolder, writes: bool) -> Iterator[list[
     row = row or folder.run.resolve().name
     group = f"{study}/{row}/seed-{recipe.seed}"[-128:] if study else row
     config = recipe.shared(recipe.whole()) | {"study": study, "row": row}
-    details = {"group": group, "job_type": folder.name, "name": f"{group}/{folder.name}", "config": config}
+    details: dict[str, Any] = {
+        "group": group,
+        "job_type": folder.name,
+        "name": f"{group}/{folder.name}",
+        "config": config,
+    }
+    details["tags"] = ["resumed"] * folder.has_work  # which W&B does not say of an offline run
     details["id"] = _run_id(folder, f"{fingerprint(group)[:6]}-{folder.name}" if study else folder.name)
     with ExitStack() as stack:
         for mode in dict.fromkeys([settings.wandb, MODES["offline"]]):
@@ -52,11 +60,27 @@ def loggers(recipe: Recipe, folder: StageFolder, writes: bool) -> Iterator[list[
                 run = stack.enter_context(
                     wandb_run(replace(settings, wandb=mode), folder.path, resume=resume, **details)
                 )
+                run.define_metric("*", step_metric="trainer/global_step")
+                run.define_metric("val/*", step_metric="epoch")
                 break
             except Exception as error:
                 say(f"W&B could not start {mode}, and training goes on. {' '.join(str(error).split())[:200]}")
                 run = None
         yield [csv] if run is None else [csv, _Dispensable(experiment=run, save_dir=folder.path)]
+
+
+def curves(folder: StageFolder) -> dict[str, list[float | None]]:
+    """Each metric by epoch from 1, from the CSV logs of all of a stage's starts."""
+    epochs: dict[int, dict[str, str]] = {}
+    for path in sorted(folder.path.glob("log/version_*/metrics.csv"), key=lambda own: own.stat().st_mtime_ns):
+        with path.open(encoding="utf-8", newline="") as file:
+            epochs |= {int(float(row["epoch"])): row for row in DictReader(file) if row.get("epoch")}
+    names = {name for row in epochs.values() for name, cell in row.items() if cell and name and "/" in name}
+    rows = [epochs.get(epoch, {}) for epoch in range(1, max(epochs, default=0) + 1)]
+    return {
+        name: [float(f"{float(row[name]):.4g}") if row.get(name) else None for row in rows]
+        for name in sorted(names)
+    }
 
 
 def _run_id(folder: StageFolder, part: str) -> str:

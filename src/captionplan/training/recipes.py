@@ -14,10 +14,13 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from captionplan.models.catalogue import DEFAULT_MODEL, METHODS, method_class, method_of, own_name
+from captionplan.data import synthetic
+from captionplan.data.dataset import Dataset
+from captionplan.models.catalogue import DEFAULT_MODEL, METHODS, MODELS, method_class, method_of, own_name
 from captionplan.models.recipe import Recipe
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.plugins import Trust, trusting, vouch
+from captionplan.runtime.progress import say
 from captionplan.runtime.settings import (
     WEIGHTED_SUMS,
     Fault,
@@ -126,6 +129,7 @@ def _texts(written: Any, meant: Any) -> Iterator[tuple[str, str]]:
 SHIPPED = Path(str(resources.files("captionplan.recipes")))
 
 MAX_ANCESTORS = 20
+FEW_IMAGES, MANY_IMAGES = 500, 20_000  # in training
 
 
 def load_recipe(
@@ -137,6 +141,32 @@ def load_recipe(
         recipe = _resolve(layers)
     vouch(recipe.whole())
     return recipe
+
+
+def size_for(dataset: Dataset) -> str:
+    """The ending of the shipped recipes that suit a dataset."""
+    source, images = dataset.features.kind.source["name"], len(dataset.split("train"))
+    if source == synthetic.KIND.source["name"] or images < FEW_IMAGES:
+        return "tiny"
+    if images >= MANY_IMAGES:
+        return "coco"
+    return (
+        "flickr8k"
+        if not source.startswith("siglip2")
+        else "coco-small-siglip2"
+        if images < 4000
+        else "flickr8k-siglip2"
+    )
+
+
+def fitting(name: str, dataset: Dataset) -> str:
+    """A model's bare name stands for its recipe for data of that size."""
+    if name.lower() not in MODELS or Path(name).is_file() or Path(f"{name}.yaml").is_file():
+        return name
+    sized = f"{name.lower()}-{size_for(dataset)}"
+    sized = sized if (SHIPPED / f"{sized}.yaml").is_file() else sized.removesuffix("-siglip2")
+    say(f"The recipe for {len(dataset.split('train'))} training images is {sized}.")
+    return sized
 
 
 def stored_recipe(

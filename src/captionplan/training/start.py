@@ -43,7 +43,7 @@ def grown(start: Checkpoint, dataset: Dataset, network: nn.Module) -> Checkpoint
     labels = torch.cat([torch.arange(len(old.objects)), len(new.objects) + torch.arange(len(old.attributes))])
     places = {(_labels(old), _labels(new)): labels, (len(words), len(dataset.vocabulary)): words}
     fresh = network.state_dict()
-    weights = {name: _widened(name, own, fresh[name], places) for name, own in start.weights.items()}
+    weights = {name: _widened(name, own, fresh.get(name, own), places) for name, own in start.weights.items()}
     return replace(start, weights=weights, vocabulary=dataset.vocabulary, kind=new)
 
 
@@ -97,7 +97,10 @@ def _check_parts(method: Method, name: str, network: nn.Module) -> None:
             raise InputError(f"A stage's `freeze` names {part!r}, but the model's parts are {known}.")
     if absent := [part for part in stage.trains if not hasattr(network, part)]:
         raise InputError(f"The {name} stage trains a model's {absent[0]!r}, but its parts are {known}.")
-    if not any(stage.moves(network, parameter, settings) for parameter, _ in network.named_parameters()):
+    is_made_later = any(getattr(network, part) is None for part in stage.trains[:1])
+    if not is_made_later and not any(
+        stage.moves(network, parameter, settings) for parameter, _ in network.named_parameters()
+    ):
         raise InputError(f"{name}.freeze leaves that stage nothing to train. Take a part off the list.")
 
 

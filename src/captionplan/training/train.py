@@ -35,7 +35,7 @@ from captionplan.text.tokens import usual_spellings
 from captionplan.training.callbacks import KeepBest
 from captionplan.training.chain import BUILT_IN, StageSpec, callback_specs, chain, make_way
 from captionplan.training.fit import fit, warn_of_small_shares
-from captionplan.training.loggers import log_samples, loggers
+from captionplan.training.loggers import curves, log_samples, loggers
 from captionplan.training.recipe_callbacks import check_monitors, make_callbacks, monitors_of, names_logged
 from captionplan.training.recipes import stored_recipe
 from captionplan.training.resuming import SaveProgress
@@ -176,7 +176,13 @@ class _Job:
     ) -> tuple[Stage[Any], CaptionDataModule]:
         recipe, ranks, settings = self.recipe, self.ranks, self.recipe.section(name)
         task = Task(
-            dataset, recipe.data.max_words, recipe.decoding, recipe.precision, ranks, recipe.scoring.sources
+            dataset,
+            recipe.data.max_words,
+            recipe.decoding,
+            recipe.precision,
+            ranks,
+            recipe.scoring.sources,
+            recipe.data.held_out,
         )
         stage = self.method.stages[name](network, settings, task)
         batches = Batches(
@@ -234,8 +240,9 @@ class _Job:
 
     def _keep(self, spec: StageSpec, start: Checkpoint | None, best: KeepBest, seconds: float) -> None:
         recipe, dataset, folder, stage = self.recipe, best.data.dataset, spec.folder, best.stage
-        cost = {"stage": folder.name, "seed": recipe.seed, "epochs": best.validated}
+        cost: dict[str, Any] = {"stage": folder.name, "seed": recipe.seed, "epochs": best.validated}
         cost |= hardware.cost(seconds, self.ranks, recipe.precision)
+        cost["curves"] = curves(folder)
         if "objects" in spec.settings:
             cost["objects"] = spec.settings["objects"]
         # After --init, the earlier stages were not trained as this recipe says.

@@ -25,7 +25,7 @@ from captionplan.vision.photos import READING_THREADS, Photo, full_size, read_ph
 
 S = TypeVar("S")
 
-PHOTOS_A_BATCH = {"cpu": 4, "cuda": 64}
+PHOTOS_A_BATCH = {"cpu": 4, "cuda": 64, "mps": 16}
 
 
 class Backbone(Protocol):

@@ -7,14 +7,18 @@ import torch
 
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.plugins import resolve, vouch
-from captionplan.vision import owlvit, siglip2
+from captionplan.vision import found_regions, owlvit, siglip2
 from captionplan.vision.backbone import Backbone, OwnBackbone, OwnSettings
 from captionplan.vision.image import FeatureKind
 from captionplan.vision.labels import ATTRIBUTES, OBJECTS, read_labels
 
-Settings = owlvit.DetectorSettings | siglip2.WindowSettings | OwnSettings
+Settings = owlvit.DetectorSettings | siglip2.WindowSettings | found_regions.RegionSettings | OwnSettings
 
-BUILT_IN = {owlvit.SOURCE: owlvit.DetectorSettings, siglip2.SOURCE: siglip2.WindowSettings}
+BUILT_IN = {
+    owlvit.SOURCE: owlvit.DetectorSettings,
+    siglip2.SOURCE: siglip2.WindowSettings,
+    found_regions.SOURCE: found_regions.RegionSettings,
+}
 
 
 def choose(name: str, size: int | None = None, regions: int | None = None) -> Settings:
@@ -25,6 +29,8 @@ def choose(name: str, size: int | None = None, regions: int | None = None) -> Se
     given = {flag: value for flag, value in flags.items() if value is not None}
     if found is owlvit.DetectorSettings:
         return owlvit.DetectorSettings(**given)
+    if found is found_regions.RegionSettings and size is None:
+        return found_regions.RegionSettings(**given)
     if given:
         raise InputError(
             f"--{next(iter(given))} is for `--backbone owlvit`. Give that, or leave it out for {name}."
@@ -40,6 +46,8 @@ def build(settings: Settings, labels: Path | None = None, device: torch.device |
     objects, attributes = read_labels(labels or OBJECTS), read_labels(ATTRIBUTES)
     if isinstance(settings, siglip2.WindowSettings):
         return siglip2.Windows(settings, objects, attributes, device)
+    if isinstance(settings, found_regions.RegionSettings):
+        return found_regions.FoundRegions(settings, objects, attributes, device)
     return owlvit.Detector(settings, objects, attributes, device)
 
 
@@ -50,6 +58,8 @@ def for_kind(kind: FeatureKind) -> Backbone | None:
         return owlvit.Detector.for_kind(kind)
     if name == siglip2.SOURCE:
         return siglip2.Windows.for_kind(kind)
+    if name == found_regions.SOURCE:
+        return found_regions.FoundRegions.for_kind(kind)
     if ":" not in name:
         return None
     backbone = OwnBackbone(name)

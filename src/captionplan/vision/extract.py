@@ -15,16 +15,17 @@ import torch
 from PIL import Image
 
 from captionplan.runtime.errors import InputError
-from captionplan.runtime.hardware import default_device
+from captionplan.runtime.hardware import gpu_count, seeing_device
 from captionplan.runtime.progress import say, track
 from captionplan.runtime.storage import check_features_out, fingerprint, written_whole
 from captionplan.vision import catalogue
 from captionplan.vision.backbone import Backbone, read_features
-from captionplan.vision.features import COLUMNS, write_features
+from captionplan.vision.features import COLUMNS, PATCHES, write_features
 from captionplan.vision.image import ImageFeatures
 from captionplan.vision.photos import READING_THREADS, find_photos, read_photo
 
 FAULTS_SHOWN = 20
+STORED = (*COLUMNS, PATCHES)
 
 
 def extract(
@@ -49,7 +50,7 @@ def extract_with(
     kind = backbones[0].kind
     partial, made_with = (
         out.with_name(f"{out.name}.partial"),
-        fingerprint([kind.source, kind.objects, kind.attributes]),
+        fingerprint([kind.source, kind.objects, kind.attributes, STORED]),
     )
     pieces = {
         name: partial / f"{fingerprint([made_with, name, stamp(path)])}.npz" for name, path in photos.items()
@@ -68,7 +69,7 @@ def extract_with(
 
     for image in track(read_features(backbones, waiting, leave_out), "Extracting", len(waiting)):
         with written_whole(pieces[image.id]) as temporary, temporary.open("wb") as file:
-            np.savez(file, **{column: getattr(image, column) for column in COLUMNS})
+            np.savez(file, **{name: own for name in STORED if (own := getattr(image, name)) is not None})
     if faults and not skip_bad:
         kept = f" The others are done, and {partial} keeps them for the next try." if pieces else ""
         raise InputError(_listed(faults) + kept)
@@ -83,9 +84,8 @@ def extract_with(
 
 def _devices(gpus: int | None) -> list[torch.device]:
     if gpus is None:
-        return [default_device()]
-    found = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if gpus > found:
+        return [seeing_device()]
+    if gpus > (found := gpu_count()):
         raise InputError(f"--gpus asks for {gpus}, and this machine has {found}. Ask for fewer, or omit it.")
     return [torch.device("cuda", index) for index in range(gpus)]
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import h5py
 import numpy as np
@@ -102,6 +102,7 @@ PER_REGION = {
     "attribute_scores": np.float16,
 }
 COLUMNS = PER_IMAGE | PER_REGION
+PATCHES = "patches"  # which few jobs read. HDF5 checks each image's, and they are no part of the fingerprint
 
 IMAGES_A_WRITE, BYTES_A_WRITE = 64, 2**25  # a fingerprint depends on these, so they belong to the format
 ALWAYS_CHECKED, SLOW_TO_CHECK = 2**24, 2**30  # bytes
@@ -112,7 +113,7 @@ ROWS_A_CHUNK = 256
 def as_stored(image: ImageFeatures) -> ImageFeatures:
     """The image at the precision of the file, so a photo and its stored copy get the same caption."""
     columns = {name: np.asarray(getattr(image, name), dtype) for name, dtype in COLUMNS.items()}
-    return ImageFeatures(image.id, **columns)
+    return ImageFeatures(image.id, **columns, patches=image.patches)
 
 
 def only_regions(image: ImageFeatures, regions: Sequence[int]) -> ImageFeatures:
@@ -140,6 +141,9 @@ def write_features(path: Path, kind: FeatureKind, images: Iterable[ImageFeatures
                 rows = join([getattr(image, name) for image in block])
                 digest.update(rows.tobytes())
                 _append(file, name, rows)
+                check_room()
+            if block[0].patches is not None:
+                _append_patches(file, np.stack([cast(np.ndarray, image.patches) for image in block]))
                 check_room()
         description = json.dumps(asdict(kind))
         digest.update(json.dumps([description, ids, counts]).encode())
@@ -178,7 +182,7 @@ def _fingerprint(file: h5py.File, ids: list[str], offsets: np.ndarray) -> str:
 def open_columns(path: Path, group: str = "/") -> dict[str, h5py.Dataset]:
     # With no chunk cache HDF5 reads the rows asked for, not the whole chunk around them.
     stored = open_hdf5(path, rdcc_nbytes=0)[group]
-    return {name: stored[name] for name in COLUMNS if name in stored}
+    return {name: stored[name] for name in (*COLUMNS, PATCHES) if name in stored}
 
 
 def _append(file: h5py.File, name: str, rows: np.ndarray) -> None:
@@ -190,6 +194,16 @@ def _append(file: h5py.File, name: str, rows: np.ndarray) -> None:
     start = len(column)
     column.resize(start + len(rows), axis=0)
     column[start:] = rows
+
+
+def _append_patches(file: h5py.File, images: np.ndarray) -> None:
+    if PATCHES not in file:
+        one = images.shape[1:]
+        file.create_dataset(
+            PATCHES, (0, *one), np.int8, maxshape=(None, *one), chunks=(1, *one), fletcher32=True
+        )
+    file[PATCHES].resize(len(file[PATCHES]) + len(images), axis=0)
+    file[PATCHES][-len(images) :] = images
 
 
 class FeatureFile:
@@ -231,6 +245,7 @@ class FeatureFile:
             self.fingerprint: str = file.attrs["fingerprint"]
             self.ids: list[str] = file["ids"].asstr()[:].tolist()
             self.offsets: np.ndarray = file["offsets"][:]
+            self.has_patches: bool = PATCHES in file
             if not is_checked and _fingerprint(file, self.ids, self.offsets) != self.fingerprint:
                 raise InputError(
                     f"{path} is damaged: it is not as it was written. Copy it again, or make it with "
@@ -246,6 +261,12 @@ class FeatureFile:
     def __getitem__(self, row: int) -> ImageFeatures:
         whole = {name: self.column(name)[row] for name in PER_IMAGE}
         return ImageFeatures(self.ids[row], **whole, **self._regions(row, PER_REGION))
+
+    def patches(self, row: int) -> np.ndarray | None:
+        try:
+            return self.column(PATCHES)[row] if self.has_patches else None
+        except OSError as error:
+            raise InputError(f"{self.path} is damaged. Copy it again, or make it with `extract`.") from error
 
     def labels(self, row: int) -> RegionLabels:
         return RegionLabels(**self._regions(row, ("boxes", "object_ids", "object_scores")))

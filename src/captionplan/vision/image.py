@@ -3,6 +3,7 @@
 Shapes: N regions, W feature width, G global feature width, K labels kept a region.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,6 +68,7 @@ class ImageFeatures:
     attribute_ids: np.ndarray  # [N, K']
     attribute_scores: np.ndarray  # [N, K']
     relations: np.ndarray | None = None  # [E, 3] subject, object and predicate, from a dataset's scene graphs
+    patches: np.ndarray | None = None  # [P, W] bytes, where a backbone keeps them for locating words
 
 
 @dataclass(frozen=True)
@@ -90,3 +92,18 @@ def confidence_ranks(image: ImageFeatures | RegionLabels) -> np.ndarray:
     """
     order = np.lexsort((*image.object_ids.T, *image.boxes.T, -confidence(image)))
     return np.argsort(order)
+
+
+def overlaps(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """[N, M] intersection over union, of boxes [N, 4] and [M, 4]."""
+    some, others = some[:, None], others[None]
+    sides = np.minimum(some[..., 2:], others[..., 2:]) - np.maximum(some[..., :2], others[..., :2])
+    shared = sides.clip(min=0).prod(axis=-1)
+    areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(axis=-1) for boxes in (some, others))
+    return shared / (areas - shared).clip(min=1e-9)
+
+
+def with_union(boxes: Sequence[Sequence[float]]) -> np.ndarray:
+    """[K + 1, 4] the boxes, and then the one around them all."""
+    own = np.array(boxes, float)
+    return np.vstack([own, [*own[:, :2].min(axis=0), *own[:, 2:].max(axis=0)]])

@@ -16,11 +16,11 @@ from torch import Tensor
 
 from captionplan.runtime import linear
 from captionplan.runtime.errors import InputError
-from captionplan.runtime.hardware import default_device
+from captionplan.runtime.hardware import seeing_device
 from captionplan.vision import pretrained
 from captionplan.vision.backbone import PHOTOS_A_BATCH, stored_settings
 from captionplan.vision.features import as_stored, only_regions
-from captionplan.vision.image import FeatureKind, ImageFeatures
+from captionplan.vision.image import FeatureKind, ImageFeatures, overlaps
 
 SOURCE = "owlvit"
 OBJECT_PROMPTS = ("{}", "a photo of a {}")
@@ -46,7 +46,7 @@ class Detector:
         device: torch.device | None = None,
     ) -> None:
         self.settings = settings
-        self.device = device or default_device()
+        self.device = device or seeing_device()
         self.batch_size = PHOTOS_A_BATCH[self.device.type]
         self.model = pretrained.load("OwlViTForObjectDetection", settings.model)
         self.tokenizer = pretrained.tokenizer(settings.model)
@@ -123,6 +123,13 @@ class Detector:
         return as_stored(only_regions(patches, [int(scores.argmax())])), float(scores.max())
 
     @torch.inference_mode()
+    def scores(self, photos: Mapping[str, Image.Image]) -> tuple[np.ndarray, np.ndarray]:
+        """Every patch's box [B, P, 4], and its score [B, P, Q] for each of the objects."""
+        images, merged = self._detect(photos)
+        logits, _ = self.model.class_predictor(merged, self.object_queries)
+        return np.stack([image.boxes for image in images]), logits.sigmoid().cpu().numpy()
+
+    @torch.inference_mode()
     def _detect(self, photos: Mapping[str, Image.Image]) -> tuple[list[ImageFeatures], Tensor]:
         """Each photo with a region for every patch, and what the class head reads [B, P, D]."""
         from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD  # slow to import
@@ -171,7 +178,6 @@ def suppress(
     boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, settings: DetectorSettings
 ) -> list[int]:
     """Greedy overlap suppression across labels: the indices of the boxes to keep, best first."""
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
     dropped = np.zeros(len(boxes), dtype=bool)
     uses: Counter[int] = Counter()
     kept: list[int] = []
@@ -182,7 +188,5 @@ def suppress(
         if len(kept) == settings.regions:
             break
         uses[labels[i]] += 1
-        sides = np.minimum(boxes[i, 2:], boxes[:, 2:]) - np.maximum(boxes[i, :2], boxes[:, :2])
-        shared = sides.clip(min=0).prod(axis=1)
-        dropped |= shared > settings.overlap * (areas[i] + areas - shared)
+        dropped |= overlaps(boxes[i, None], boxes)[0] > settings.overlap
     return kept

@@ -2,12 +2,15 @@
 
 import io
 import math
+import os
 import struct
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
@@ -15,6 +18,7 @@ from pillow_heif import register_heif_opener
 
 from captionplan.runtime.errors import InputError, some
 from captionplan.runtime.progress import say
+from captionplan.text import parquet
 from captionplan.vision.ids import PHOTO_SUFFIXES
 
 MAX_MEGAPIXELS = 250
@@ -39,6 +43,7 @@ SIDEWAYS = [TURNS[orientation] for orientation in (5, 6, 7, 8)]
 
 Photo = Path | Image.Image
 
+_UNPACKED = "captionplan-unpacked-"
 _LARGE_PHOTOS = threading.Lock()  # one at a time, since only JPEG can be decoded straight to a smaller size
 
 register_heif_opener()
@@ -48,7 +53,9 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
 def find_photos(folder: Path) -> dict[str, Path]:
-    """The photos in `folder` and below it, by id: the path inside the folder."""
+    """The photos in `folder` and below it, by id: the path inside the folder. Or else those in its Parquet."""
+    if folder.is_file() and parquet.shards(folder):
+        return _unpacked(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the photos.")
     photos, unread = {}, []
@@ -59,9 +66,38 @@ def find_photos(folder: Path) -> dict[str, Path]:
             unread.append(path.name)
     if unread:
         say(f"{folder}: left out {len(unread)} photos whose format is not read: {some(unread)}.")
+    if not photos and parquet.shards(folder):
+        return _unpacked(folder)
     if not photos:
         raise InputError(f"{folder} holds no photos. Their names end in {' '.join(PHOTO_SUFFIXES)}.")
     return photos
+
+
+def _unpacked(source: Path) -> dict[str, Path]:
+    """Into files that last as long as the process. Each has its table's time, so that a job can resume."""
+    folder, photos = Path(mkdtemp(dir=_scratch().name)), dict[str, Path]()
+    for shard in parquet.shards(source):
+        for _, photo in parquet.rows(shard, with_photos=True):
+            if photo is None:
+                continue
+            if (name := photo[0]) in photos and photos[name].read_bytes() != photo[1]:
+                raise InputError(f"{source} has two different photos named {name}. Give each its own name.")
+            photos[name] = folder / name
+            photos[name].write_bytes(photo[1])
+            os.utime(photos[name], ns=(shard.stat().st_mtime_ns,) * 2)
+    if not photos:
+        raise InputError(f"{source} names its photos, and does not hold them. Give the folder that does.")
+    return photos
+
+
+@cache
+def _scratch() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix=_UNPACKED)
+
+
+def is_unpacked(photo: Path) -> bool:
+    """Whether it came out of a table, so that nothing can be kept beside it."""
+    return photo.parent.parent.name.startswith(_UNPACKED)
 
 
 def _files(folder: Path, visited: set[Path]) -> Iterator[Path]:
@@ -76,12 +112,13 @@ def _files(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 def gather_photos(paths: Iterable[Path]) -> dict[str, Path]:
     """By their paths, where a folder stands for the photos in it."""
-    photos: list[Path] = []
+    photos: dict[str, Path] = {}
     for path in paths:
         if not path.exists():
             raise InputError(f"There is no photo or folder at {path}.")
-        photos += find_photos(path).values() if path.is_dir() else [path]
-    return {str(photo): photo for photo in photos}
+        found = find_photos(path) if path.is_dir() or path.suffix.lower() == ".parquet" else {"": path}
+        photos |= {str(path / name): photo for name, photo in found.items()}
+    return photos
 
 
 def full_size(photo: Image.Image) -> tuple[int, int]:

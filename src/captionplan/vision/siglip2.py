@@ -18,7 +18,7 @@ from torch import Tensor
 
 from captionplan import shipped
 from captionplan.runtime import linear
-from captionplan.runtime.hardware import default_device, resolved
+from captionplan.runtime.hardware import resolved, seeing_device
 from captionplan.runtime.progress import track
 from captionplan.runtime.storage import fingerprint, written_whole
 from captionplan.vision import pretrained
@@ -34,7 +34,7 @@ from captionplan.vision.vit import ViT
 
 MODEL = "google/siglip2-base-patch16-224"
 LABELS = shipped.FOLDER / "siglip2-labels.safetensors"  # the default ones' vectors, which take a minute
-TEXTS_A_BATCH = {"cpu": 32, "cuda": 512}
+TEXTS_A_BATCH = {"cpu": 32, "cuda": 512, "mps": 128}
 
 
 class TextTower:
@@ -42,7 +42,7 @@ class TextTower:
 
     def __init__(self, model: str = MODEL, device: torch.device | None = None) -> None:
         self.name = model
-        self.device = device or default_device()
+        self.device = device or seeing_device()
         folder = pretrained.vision_folder(model)
         # SigLIP's logit for a photo and a text is `logit_scale * cosine + logit_bias`.
         with pretrained.reading(folder), safe_open(folder / WEIGHTS, "pt") as stored:
@@ -110,7 +110,7 @@ class TextTower:
 
 class VisionTower:
     def __init__(self, model: str = MODEL, device: torch.device | None = None) -> None:
-        self.device = device or default_device()
+        self.device = device or seeing_device()
         folder = pretrained.vision_folder(model)
         with pretrained.reading(folder):
             self._network = ViT(folder / WEIGHTS, folder / CONFIG, self.device, _dtype(self.device))
@@ -140,6 +140,13 @@ class VisionTower:
         """[B, N, D]: the tower's own pooling head, shown only the patches `inside` [N, P] each window."""
         with torch.autocast(self.device.type, enabled=False):
             return self._network.pool(patches, inside).float().cpu()
+
+    @torch.no_grad()
+    def directions(self, patches: Tensor) -> np.ndarray:
+        """[B, P, D] each patch in the text tower's space, at whatever length fills a byte."""
+        with torch.autocast(self.device.type, enabled=False):
+            vectors = self._network.each(patches).float()
+        return (127 * F.normalize(vectors, p=torch.inf, dim=-1)).round().to(torch.int8).cpu().numpy()
 
 
 def _kept(file: Path) -> Tensor | None:
@@ -213,6 +220,7 @@ class Windows:
         vectors = F.normalize(torch.cat([whole[:, None], windows], dim=1), dim=-1)
         object_scores, object_ids = self._best(vectors, self.objects, self.settings.objects_kept)
         attribute_scores, attribute_ids = self._best(vectors, self.attributes, self.settings.attributes_kept)
+        directions = self.vision.directions(patches)
         for i, image_id in enumerate(ids):
             image = ImageFeatures(
                 id=image_id,
@@ -224,6 +232,7 @@ class Windows:
                 object_scores=object_scores[i],
                 attribute_ids=attribute_ids[i],
                 attribute_scores=attribute_scores[i],
+                patches=directions[i],
             )
             yield as_stored(image)
 

@@ -60,6 +60,13 @@ class ViT:
         pooled = self._linear("head.attention.out_proj", attended)
         return pooled + self._mlp("head.mlp", self._norm("head.layernorm", pooled))
 
+    def each(self, patches: Tensor) -> Tensor:
+        """[B, P, D] what the head's attention gives for each patch alone, which lies in the text tower's space."""
+        weight, bias = (
+            self.weights[f"head.attention.in_proj_{part}"].chunk(3)[2] for part in ("weight", "bias")
+        )
+        return self._linear("head.attention.out_proj", product(patches.to(weight), weight, bias))
+
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
         heads = self.config["num_attention_heads"]
         queries, keys, values = (

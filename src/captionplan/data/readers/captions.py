@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from captionplan.data.readers.columns import NO_FIELDS, Fields, Row, ask_for_fields
-from captionplan.data.readers.json_files import read_json
+from captionplan.data.readers.json_files import read_json, read_records
 from captionplan.data.readers.table import (
     Layout,
     Lines,
@@ -18,6 +19,7 @@ from captionplan.data.readers.table import (
 )
 from captionplan.runtime.errors import InputError, some
 from captionplan.runtime.progress import say
+from captionplan.text import parquet
 from captionplan.text.files import check_download, lines_of, whole_text
 from captionplan.vision.ids import names_a_photo, split_named
 
@@ -28,9 +30,12 @@ MAX_BYTES = 500_000_000
 
 def read_rows(path: Path, results: bool = False, fields: Fields = NO_FIELDS) -> Iterator[Row]:
     if path.is_dir():
-        from captionplan.data.readers.text_files import read_sidecars  # only this needs Pillow
+        from captionplan.data.readers.text_files import has_sidecars, read_sidecars  # only this needs Pillow
 
-        return read_sidecars(path)
+        if has_sidecars(path) or not parquet.shards(path):
+            return read_sidecars(path)
+    if shards := parquet.shards(path):
+        return read_records(_from_parquet(shards), results, fields)
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes. Is it a caption file?")
     if path.stat().st_size:
@@ -51,6 +56,16 @@ def read_rows(path: Path, results: bool = False, fields: Fields = NO_FIELDS) -> 
             "under a header row such as `image,caption`."
         )
     return read_table(path, numbered, layout)
+
+
+def _from_parquet(shards: Sequence[Path]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for shard in shards:
+        split = next(filter(None, map(split_named, parquet.split_words(shard))), None)
+        for number, (record, _) in enumerate(parquet.rows(shard), 1):
+            yield (
+                f"{shard}, row {number}",
+                record if split is None or "split" in record else record | {"split": split},
+            )
 
 
 def _check_header(path: Path, numbered: Lines, guess: Layout | None, fields: Fields) -> None:
@@ -87,6 +102,8 @@ class Described:
     alias: str | None = None
     split: str | None = None
     references: list[str] = field(default_factory=list)
+    size: tuple[float, float] | None = None
+    domain: str | None = None
 
 
 def namings(images: Sequence[Described]) -> list[list[str]]:
@@ -105,7 +122,7 @@ def gather(paths: Sequence[Path], fields: Fields = NO_FIELDS) -> list[Described]
         for row in _rows(path, fields, several=len(files) > 1):
             key = str(row.image)
             if (image := images.get(key)) is None:
-                image = images[key] = Described(row.image, row.alias)
+                image = images[key] = Described(row.image, row.alias, size=row.size, domain=row.domain)
             if row.alias and row.alias != (image.alias or row.alias):
                 raise InputError(
                     f"{path}: the id {key} stands for both {image.alias} and {row.alias}. Give each its own."

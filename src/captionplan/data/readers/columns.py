@@ -36,6 +36,8 @@ class Row(NamedTuple):
     alias: str | None = None  # another name for the image: COCO has an id and a file name
     flaw: str | None = None  # why it is no reference, as a plural for a count
     doubt: str | None = None  # the question to ask if this result turns out to be a reference
+    size: tuple[float, float] | None = None  # of the photo, where COCO's file says
+    domain: str | None = None  # nocaps's
 
 
 def row(place: str, image: Any, caption: Any, split: Any = None, alias: Any = None) -> Row:
@@ -81,7 +83,7 @@ _NAME = (f"{_PICTURE}?filenames?", f"{_PICTURE}s?(?:name|file|path)?s?", "file(?
 _ID = ("cocoid", "(?:image|photo|picture)id")
 _LESSER_ID = (
     "imgid",
-    f"id|key|{_PICTURE}(?:no|number)",
+    f"id|key|{_PICTURE}(?:no|number|key)",
 )  # a running number, and used only where there is no other
 _CAPTION = tuple(
     rf"(?:{_PICTURE}|raw|ref|reference)?(?:{word})s?(?:text|str)?{ending}"
@@ -115,6 +117,7 @@ class Fields:
 
     image: str | None = None
     caption: str | None = None
+    reference: str | None = None  # `--reference-field`, which takes the place of `caption` in references
     found: set[str] = field(default_factory=set)
 
     def among(self, name: str | None, header: Sequence[str]) -> list[int]:
@@ -125,7 +128,12 @@ class Fields:
         return places
 
     def check_found(self) -> None:
-        for option, name in (("--image-field", self.image), ("--caption-field", self.caption)):
+        named = {
+            "--image-field": self.image,
+            "--caption-field": self.caption,
+            "--reference-field": self.reference,
+        }
+        for option, name in named.items():
             if name is not None and name not in self.found:
                 raise InputError(f"No caption file has the field {name!r} that {option} names.")
 
@@ -244,7 +252,7 @@ def _texts(value: Any) -> list[Any]:
         elif isinstance(value, str) and re.fullmatch(rf"\[\s*(?:(?:{_QUOTED})[,\s]*+)++\]", value):
             value = list(map(ast.literal_eval, re.findall(_QUOTED, value)))
     if isinstance(value, dict):
-        value = value.get("text", value)  # Label Studio's several answers
+        value = value.get("text", value.get("raw", value.get("caption", value)))  # one, or a list of them
     values = value if isinstance(value, list) else [value]
     words = [each for each in values if isinstance(each, str) and len(each.split()) == 1]
     if len(words) == len(values) > 1 and _JOINING.intersection(map(str.lower, words)):

@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import partial
+from contextlib import suppress
+from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,7 @@ from captionplan.vision.ids import split_named
 
 
 def read_json(path: Path, text: str, results: bool, fields: Fields = NO_FIELDS) -> Iterator[Row]:
-    records = partial(_records, results=results, fields=fields)
+    records = partial(read_records, results=results, fields=fields)
     text = re.sub(r'": NaN(?=\s*[,}])', '": null', text)  # as Python writes a missing value
     if re.match(r"\s*\{.*\}[ \t]*\n\s*\{", text):
         lines = ((f"{path}, line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
@@ -77,7 +79,16 @@ def _by_image(path: Path, text: str, content: dict[str, Any]) -> Iterator[Row]:
     written = Counter(re.findall(r'[{,]\s*"([^"\\]*)"\s*:', text))
     if twice := [key for key in content if written[key] > 1]:
         raise InputError(f"{path} has the id {twice[0]} twice, and JSON keeps only the last. Keep one.")
-    return _records((f"{path}, key {key}", {"image": key, "caption": own}) for key, own in content.items())
+    return read_records(
+        (f"{path}, key {key}", record) for key, own in content.items() for record in _keyed(key, own)
+    )
+
+
+def _keyed(image: str, value: Any) -> list[dict[str, Any]]:
+    """Captions may be keys too, each with a record about it, as in COCO Entities."""
+    if isinstance(value, dict) and all(" " in key and isinstance(own, dict) for key, own in value.items()):
+        return [{"image": image, "caption": key, "split": own.get("split")} for key, own in value.items()]
+    return [{"image": image, "caption": value}]
 
 
 def parse_json(place: str, text: str) -> Any:
@@ -97,15 +108,23 @@ def _entries(path: Path, entries: Any, name: str = "entry") -> Iterator[tuple[st
         yield f"{prefix}{number}", entry
 
 
-def _records(
+def read_records(
     records: Iterable[tuple[str, Any]], results: bool = False, fields: Fields = NO_FIELDS
 ) -> Iterator[Row]:
     for place, given in records:
-        record = _flattened(place, given) if isinstance(given, dict) else {}
+        record = _flattened(place, _with_nested(given, fields)) if isinstance(given, dict) else {}
         if (columns := find_columns(tuple(record), results, fields)) is None:
             raise ask_for_fields(place, tuple(record), fields)
         for found in columns.rows(place, list(record.values())):
             yield _judged(found, record)
+
+
+def _with_nested(record: dict[str, Any], fields: Fields) -> dict[str, Any]:
+    """A field may be named by its path, as in `meta.caption`."""
+    for name in (name for name in (fields.image, fields.caption) if name and "." in name):
+        with suppress(KeyError, TypeError):
+            record = {name: reduce(getitem, name.split("."), record)} | record
+    return record
 
 
 def _flattened(place: str, record: dict[str, Any]) -> dict[str, Any]:
@@ -152,7 +171,13 @@ def _judged(found: Row, record: dict[str, Any]) -> Row:
 
 def _coco(path: Path, content: dict[str, Any], fields: Fields) -> Iterator[Row]:
     images = _entries(path, content.get("images", []), "image")
-    names = {str(image.get("id")): image.get("file_name") for _, image in images}
+    listed = {str(image.get("id")): image for _, image in images}
+    names = {key: image.get("file_name") for key, image in listed.items()}
+    sizes = {
+        key: (own["width"], own["height"])
+        for key, own in listed.items()
+        if own.get("width") and own.get("height")
+    }
     captioned = set()
     for place, entry in _entries(path, content["annotations"], "annotation"):
         image, caption = (
@@ -165,7 +190,8 @@ def _coco(path: Path, content: dict[str, Any], fields: Fields) -> Iterator[Row]:
                 "named captions_*.json. For another field, give --caption-field."
             )
         captioned.add(key := str(entry.get(image)))
-        yield _judged(row(place, entry.get(image), entry[caption], alias=names.get(key)), entry)
+        found = row(place, entry.get(image), entry[caption], alias=names.get(key))
+        yield _judged(found._replace(size=sizes.get(key), domain=listed.get(key, {}).get("domain")), entry)
     if bare := [image for image in names if image not in captioned]:
         say(f"{path}: left out {len(bare)} images that have no captions: {some(bare)}.")
 
@@ -179,7 +205,7 @@ def _karpathy(path: Path, images: Any, fields: Fields) -> Iterator[Row]:
     """COCO's features go by `cocoid`. Flickr's go by file name, or in some folders by `imgid`."""
     for place, image in _entries(path, images, "image"):
         if "sentences" not in image:
-            yield from _records([(place, image)], fields=fields)
+            yield from read_records([(place, image)], fields=fields)
             continue
         keys = ("cocoid", "filename") if "cocoid" in image else ("filename", "imgid")
         if named := _key(image, fields, fields.image, ""):

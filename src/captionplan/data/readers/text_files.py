@@ -131,6 +131,9 @@ MIN_WORDS = 2  # so that a column's heading is no caption
 
 _JSON = re.compile(r'\[\s*([{"]|$)|\{\s*("|$)')
 _OTHER_COLUMN = re.compile(r"\S\.(jpe?g|png|webp)\b|\S *\t+ *\S|^\d+[,;|] ?[^\d ]", re.IGNORECASE)
+_ADDRESS = re.compile(
+    r"(?i)(?:https?://\S+|(?:image[ _]?)?(?:url|link))"
+)  # a photo's, or its column's heading
 _REMEDY = "--text takes one caption a line, and nothing else."
 
 
@@ -154,6 +157,8 @@ def _captions(path: Path) -> Iterator[list[str]]:
         if lines == 0 and _JSON.match(line):
             raise InputError(f"{path} is JSON. {_REMEDY}")
         lines += 1
+        cells = line.split("\t")
+        line = "\t".join(cell for cell in cells if not _ADDRESS.fullmatch(cell.strip()))
         if _OTHER_COLUMN.search(line):
             tabular.append(number)
         if len(words := tokenize(without_markup(line))) < MIN_WORDS:

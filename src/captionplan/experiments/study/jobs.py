@@ -20,7 +20,7 @@ from captionplan.runtime.migrations import without_added_keys
 from captionplan.runtime.progress import say
 from captionplan.runtime.settings import WEIGHTED_SUMS, flatten
 from captionplan.runtime.storage import slug
-from captionplan.training.recipes import load_recipe, stored_recipe
+from captionplan.training.recipes import fitting, load_recipe, size_for, stored_recipe
 
 Point = Mapping[str, int | float]
 
@@ -93,7 +93,9 @@ class Job:
 class Expansion:
     """Making it checks every row's recipe, so a fault in the last row is found before the first is run."""
 
-    def __init__(self, path: Path, study: Study, overrides: Sequence[str] = ()) -> None:
+    def __init__(
+        self, path: Path, study: Study, overrides: Sequence[str] = (), lenient: bool = False
+    ) -> None:
         self.path, self.study, self.rows = path, study, {row.name: row for row in study.rows}
         self.name = slug(path.stem)
         self.shared = [*_assignments(study.set), *overrides]
@@ -105,7 +107,8 @@ class Expansion:
                 self.jobs += self._jobs(row, point, number)
             except InputError as error:
                 raise InputError(f"{path}, row {row.name}: {error}") from error
-        for change in self.shared:
+        self.unfitted = [change for change in self.shared if change not in self._fitted]
+        for change in [] if lenient else self.shared:
             if change not in self._fitted:  # loading it says which key is nearest
                 if (trained := next((row for row in study.rows if not row.results), None)) is None:
                     raise InputError(f"{path} trains nothing, so {change} has nothing to change.")
@@ -201,13 +204,19 @@ class Expansion:
                 replace(shared, stages=shared.method.stages_through(row.through)) if row.through else shared
             )
         own = _assignments(row.set)
+        if row.like:
+            model = self._training(self.rows[row.like], point).recipe
+            epochs = sum(
+                getattr(model, stage).epochs for stage in ("captioner", "joint") if hasattr(model, stage)
+            )
+            own = [f"model.width={model.model['width']}", f"captioner.epochs={max(epochs, 1)}", *own]
         keys = flatten(self._load(row, point, own).whole())
-        fitting = [change for change in self.shared if _key(change) in keys]
-        changes = [*fitting, *own]
+        shared = [change for change in self.shared if _key(change) in keys]
+        changes = [*shared, *own]
         if "seed" in map(_key, changes):
             raise InputError("A study sets the seed itself. Use `seeds`, or --seeds.")
-        self._fitted.update(fitting)
-        self._applied.update(change for change in fitting if _key(change) not in map(_key, own))
+        self._fitted.update(shared)
+        self._applied.update(change for change in shared if _key(change) not in map(_key, own))
         recipe = self._load(row, point, changes)
         swept = any(
             set(Template(text).get_identifiers()) & set(point) for text in [row.recipe or "", *changes]
@@ -252,13 +261,19 @@ def load_study(
     size: str | None = None,
     recipe: str | None = None,
     seeds: str | None = None,
+    lenient: bool = False,
 ) -> Expansion:
+    """If `lenient`, a change that fits no row is left to the caller."""
     if size is None and dataset.features.kind.source == KIND.source:
         say("The scenes are synthetic, so $size is tiny.")
         size = "tiny"
     if recipe and Path(recipe).is_file():  # a study's own recipes are looked for beside it
         recipe = str(Path(recipe).resolve())
-    path, study = read_study(name, size=size, recipe=recipe, seeds=seeds)
+    path, study = read_study(name, size=size, recipe=recipe and fitting(recipe, dataset), seeds=seeds)
+    if study.size is None:
+        study = study.model_copy(update={"size": size_for(dataset)})
+        if "$size" in study.model_dump_json():
+            say(f"$size is {study.size}, which suits the data. --size chooses another.")
     if recipe and all(row.recipe or row.of or row.results for row in study.rows):
         raise InputError(f"Each row of {path} names its own recipe. Choose among those with --size.")
-    return Expansion(path, study, overrides)
+    return Expansion(path, study, overrides, lenient)

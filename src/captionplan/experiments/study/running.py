@@ -34,6 +34,7 @@ from captionplan.runtime.progress import say
 from captionplan.runtime.stopping import stop, stop_requests
 from captionplan.runtime.storage import check_writable, fingerprint, turn, written_whole
 from captionplan.training.chain import StageSpec, chain, make_way
+from captionplan.training.estimate import Estimate, estimate
 from captionplan.training.recipes import SHIPPED, load_recipe
 from captionplan.training.run_folder import StageFolder, lock
 from captionplan.training.start import check_metrics, choose_stages
@@ -65,28 +66,28 @@ class Run:
         return next((other for other in others if other.finished and other.settings() == spec.settings), None)
 
     def finish(self, devices: Devices, overwrite: bool) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with turn(self.folder / ".turn"):  # rows of a job array that share a run take turns
+        """Rows that run at once take turns at a run that they share, and at a stage, which is trained once."""
+        with turn(self.folder / ".turn"):
             specs = self.specs
             with lock(self.folder):
                 make_way(specs, self.training.method, overwrite)
-                for spec in specs:
-                    if not spec.folder.finished and (twin := self.twin(spec)):
-                        _adopt(spec, twin)
-            if all(spec.folder.finished for spec in specs):
-                return
-            if devices.count == 1:
-                train(
-                    self.training.recipe,
-                    self.dataset.folder,
-                    self.folder,
-                    specs[-1].folder.name,
-                    devices=devices,
-                )
-            else:
-                self._train_in_a_child(devices)
+            for spec in (spec for spec in specs if not spec.folder.finished):
+                with turn(self.root / ".stages" / spec.reference["id"]):
+                    if twin := self.twin(spec):
+                        with lock(self.folder):
+                            _adopt(spec, twin)
+                    elif devices.count == 1:
+                        train(
+                            self.training.recipe,
+                            self.dataset.folder,
+                            self.folder,
+                            spec.folder.name,
+                            devices=devices,
+                        )
+                    else:
+                        self._train_in_a_child(devices, spec.folder.name)
 
-    def _train_in_a_child(self, devices: Devices) -> None:
+    def _train_in_a_child(self, devices: Devices, through: str) -> None:
         """DDP runs the command line again in each rank, and that must not be the whole study's."""
         with written_whole(recipe := self.folder / "recipe.yaml") as temporary:
             values = self.training.recipe.shared(self.training.recipe.whole())
@@ -95,7 +96,7 @@ class Run:
         command += [
             f"--data={self.dataset.folder}",
             f"--run={self.folder}",
-            f"--through={self.training.stages[-1]}",
+            f"--through={through}",
         ]
         command.append(f"--{'gpus' if devices.accelerator == 'cuda' else 'cpus'}={devices.each}")
         with stop_requests() as request, subprocess.Popen(command) as child:
@@ -189,12 +190,38 @@ class Runner:
         coming, commit = set[str](), hardware.commit()
         for job in jobs:
             try:
-                if (record := self._made(job)) and self.wanted[job.data].is_in(record):
+                if (record := self._made(job)) and self.is_done(job):
                     yield job, "done" if record.commit == commit else "done, at another commit"
                 else:
                     yield job, self._work(job, coming)
             except InputError as error:
                 yield job, f"will fail: {error}"
+
+    def costs(self, jobs: Sequence[Job], counted: set[str]) -> Iterator[tuple[str, list[Estimate]]]:
+        """Of the stages that each job has to train, and that are not among the ids `counted` already."""
+        known: dict[str, list[Estimate]] = {}
+        for job in jobs:
+            stages = []
+            for run in (self._run(job, training) for training in job.trainings):
+                left = [own for own in run.specs if own.reference["id"] not in counted and not run.twin(own)]
+                counted.update(own.reference["id"] for own in left)
+                key = self._run(job, run.training.seeded(0)).specs[-1].reference["id"]
+                if left and key not in known:
+                    last = run.training.stages[-1]
+                    known[key] = list(
+                        estimate(run.training.method, run.dataset, self.devices.accelerator, last)
+                    )
+                stages += [
+                    own for own in known.get(key, []) if own.stage in {spec.folder.name for spec in left}
+                ]
+            if stages:
+                yield f"{job.row}, {job.label}", stages
+
+    def tidy(self) -> None:
+        self.store.tidy(self.folder, self._placing_now)
+
+    def is_done(self, job: Job) -> bool:
+        return (record := self._made(job)) is not None and self.wanted[job.data].is_in(record)
 
     def _work(self, job: Job, coming: set[str]) -> str:
         if job.results:
@@ -216,7 +243,6 @@ class Runner:
         return "resume" if found == spec.settings else "train"
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
-        self.store.tidy(self.folder, self._placing_now)
         for job in jobs:
             try:
                 record = self._made(job)

@@ -71,6 +71,7 @@ class Row(_Section):
     table: str = ""
     reference: bool = False
     of: str | None = None  # an earlier row, whose run this one shares
+    like: str | None = None  # an earlier row, whose width and epochs of captions it takes
     recipe: str | None = None
     results: str | None = None  # another system's captions, in place of a run
     image_field: str | None = None  # of that file
@@ -92,7 +93,7 @@ class Study(_Section):
     title: str = ""
     about: str = ""
     caveats: Annotated[list[str], BeforeValidator(_one_or_more)] = []
-    size: str = "coco"
+    size: str | None = None  # by default, the one that suits the data
     recipe: str | None = None
     set: dict[str, Any] = {}
     through: str | None = None
@@ -126,16 +127,17 @@ def _faults(study: Study) -> Iterator[str]:
         seeds = row.seeds or study.seeds
         if slug(row.name) in map(slug, earlier):
             yield f"two rows are named {row.name}, or nearly. Rename one."
-        if row.of is not None and row.of not in earlier:
-            yield f"{row.name} is `of` {row.of}, and no row above it has that name."
-        if row.of is not None and (own := row.model_fields_set & {"recipe", "set", "data"}):
+        for key, other in (("of", row.of), ("like", row.like)):
+            if other is not None and other not in earlier:
+                yield f"{row.name} is `{key}` {other}, and no row above it has that name."
+        if row.of is not None and (own := row.model_fields_set & {"recipe", "set", "data", "like"}):
             yield f"{row.name} shares the run of {row.of}, so it cannot have its own `{min(own)}`."
         if row.results and (
             own := row.model_fields_set - {"name", "table", "reference", "results", "data", *_FIELDS}
         ):
             yield f"{row.name} is a results file, so it cannot have `{min(own)}`."
-        if used := {row.of, row.evaluate.phrases_from} & {
-            other.name for other in study.rows if other.results
+        if used := {row.of, row.like, row.evaluate.phrases_from} & {
+            own.name for own in study.rows if own.results
         }:
             yield f"{row.name} needs a run, and {used.pop()} is a results file."
         if not row.results and (own := row.model_fields_set.intersection(_FIELDS)):

@@ -125,7 +125,7 @@ class HSPlanMethod(Method[HSPlan]):
     def view(self, dataset: Dataset, start: Checkpoint | None) -> Dataset:
         if self.has_pointer:
             warn_if_low(dataset.coverage)
-        return super().view(dataset, start)
+        return super().view(dataset.with_guessed_plans() if self.config.guessed_plans else dataset, start)
 
     def usable_stages(self) -> list[str]:
         return [stage for stage in self.recipe.stages if stage != "pointer" or self.learns_plans]

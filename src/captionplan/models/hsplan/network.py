@@ -81,6 +81,9 @@ class HSPlanConfig(TransformerConfig):
 
     pointer_layers: int = bounded(2, 1, 48)  # in its encoder, and in its decoder
     planner: str = ""  # a user's, as `module:name`, in the pointer's place
+    guessed_plans: bool = (
+        False  # whether it learns the plans that labels give, though the dataset has true ones
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

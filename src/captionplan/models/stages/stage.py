@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -91,6 +91,7 @@ class Task:
     precision: Precision = "fp32"
     ranks: Ranks = field(default_factory=Ranks)
     sources: Sources = NO_SOURCES  # for the metrics that reward it or choose its epoch
+    held_out: Sequence[str] = ()  # words that it must not be taught
 
 
 S = TypeVar("S", bound=StageSettings)

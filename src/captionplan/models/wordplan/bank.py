@@ -66,6 +66,10 @@ class Bank:
         basis, vectors = self._in_full_precision
         return photos @ basis.T @ vectors.T + (photos @ self._stored["centre"])[:, None]
 
+    def vector(self, row: int) -> Tensor:
+        basis, vectors = self._in_full_precision
+        return vectors[row] @ basis + self._stored["centre"]
+
     def media_cosines(self, photos: Tensor) -> Tensor:
         return photos @ self._stored["media"].float().T
 

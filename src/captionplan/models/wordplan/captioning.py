@@ -1,6 +1,7 @@
 """From plans to candidates, and picking the best of those."""
 
 from collections.abc import Callable, Sequence, Set
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,20 +14,22 @@ from captionplan.data.vocabulary import EOS, PAD, UNK
 from captionplan.metrics.cider import SIGMA
 from captionplan.metrics.ngrams import ORDERS, ngrams, order_of
 from captionplan.models.captions import Caption, Picture, PlanStep
-from captionplan.models.method import Method
 from captionplan.models.request import Request, holds
 from captionplan.models.search.beam import InOrder, Slot
 from captionplan.models.search.decoding import search
 from captionplan.models.wordplan.library import Library, Retrieved
-from captionplan.models.wordplan.network import WordPlan
+from captionplan.models.wordplan.locating import Locating
 from captionplan.models.wordplan.planner import Evidence, best_plans
 from captionplan.models.wordplan.settings import PickingSettings
 from captionplan.models.wordplan.slots import SLOTS
-from captionplan.models.wordplan.steering import Places, PlanWords, Rules
+from captionplan.models.wordplan.steering import PlanWords, Rules
 from captionplan.models.wordplan.words import first_uses, unpadded
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.progress import say
 from captionplan.text.lexicon import singular
+
+if TYPE_CHECKING:
+    from captionplan.models.wordplan.method import WordPlanMethod
 
 # Choosing among an image's candidates: minimum Bayes risk, with retrieved captions for references.
 # Shapes: B images, C candidates, K retrieved captions, T words, G different n-grams, V vocabulary.
@@ -129,12 +132,13 @@ Candidate = tuple[list[int], Sequence[PlanStep]]  # a caption's words, and the p
 class Captioning:
     """For one batch of pictures."""
 
-    def __init__(self, model: Method[WordPlan], pictures: Sequence[Picture], request: Request) -> None:
+    def __init__(self, model: "WordPlanMethod", pictures: Sequence[Picture], request: Request) -> None:
         self.model, self.pictures, self.request = model, pictures, request
         self.network, self.tuning = model.network, model.network.tuning
         self.picking, self.library = self.network.picking, self.network.planner.library
         self.regions: Regions = model.regions([picture.regions for picture in pictures])
         self.likely = self.network.planner(self.regions).sigmoid()
+        self.locating: Locating | None = model.locating if pictures[0].regions.patches is not None else None
         self.words = PlanWords(model, self.regions, self.likely, request)
         self.spare = min(self.tuning.spare * (request.count - 1), self.tuning.most_spare)
 
@@ -212,7 +216,10 @@ class Captioning:
 
     def _evidence(self, given: Tensor | None = None) -> Evidence:
         """`given` [B, M] become likely, and each ban's first content word is kept out of all plans."""
-        likely = self.library.by_word(self.likely)
+        likely = self.likely
+        if self.locating and self.picking.unfound:
+            likely = torch.stack(list(map(self.locating.tempered, self.pictures, likely)))
+        likely = self.library.by_word(likely)
         for ban in self.request.bans:
             first = next(filter(self.words.is_content, ban), "")
             likely[:, self.model.forms.get(singular(first), [])] = 0
@@ -265,6 +272,11 @@ class Captioning:
         scores = (
             utilities(found, evidence, self.library, self.picking) - self.tuning.restated_penalty * restated
         )
+        if self.locating and (self.picking.unfound or self.picking.miscounted):
+            for own, picture, candidates in zip(scores, self.pictures, found.tolist(), strict=True):
+                captions = [[self.words.words[i] for i in unpadded(words)] for words in candidates]
+                unfound, miscounted = self.locating.doubts(picture, captions)
+                own -= (self.picking.unfound * unfound + self.picking.miscounted * miscounted).numpy()
         return scores + self.picking.fluency * self._fluency(found) if self.picking.fluency else scores
 
     def _fluency(self, found: Tensor) -> np.ndarray:
@@ -299,7 +311,6 @@ class Captioning:
             chosen = most_different(
                 [set(map(singular, own)) for own in contents], self.request.count, self.tuning.most_shared
             )
-        places = Places(self.model, picture.regions, self.words.ids)
         if picture.given:
             unsure = any(self.words.is_doubted(step, image) for step in picture.given)
         else:
@@ -308,7 +319,7 @@ class Captioning:
             Caption(
                 picture.regions.id,
                 text,
-                [self.words.scored_step(step, image) for step in places(plan)],
+                [self.words.scored_step(step, image) for step in plan],
                 unsure=unsure,
             )
             for text, plan in (texts[i] for i in chosen)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from statistics import fmean
 from typing import Any, ClassVar
@@ -13,21 +14,24 @@ from torch import Tensor
 from captionplan.data.dataset import Dataset
 from captionplan.data.inventory import Inventory
 from captionplan.data.vocabulary import Vocabulary
-from captionplan.models.captions import Caption, Picture, PlanStep, regions_at
+from captionplan.models.captions import Caption, Picture, PlanStep, region_step
+from captionplan.models.checkpoint import Checkpoint
 from captionplan.models.method import Measures, Method
 from captionplan.models.recipe import Recipe
 from captionplan.models.request import Request, check_unbanned
 from captionplan.models.wordplan.captioning import Captioning
+from captionplan.models.wordplan.locating import Locating, placed_by_labels
 from captionplan.models.wordplan.naming import Naming
 from captionplan.models.wordplan.network import WordPlan
 from captionplan.models.wordplan.settings import PickingSettings
-from captionplan.models.wordplan.steering import function_words_of, reference_words, things_in, typed_pair
+from captionplan.models.wordplan.steering import function_words_of, reference_words, typed_pair
 from captionplan.models.wordplan.words import choose_vocabulary, follows
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.plugins import LazyClasses
 from captionplan.text.tokens import tokenize
 from captionplan.vision import siglip2
 from captionplan.vision.image import FeatureKind
+from captionplan.vision.locator import shipped_locator
 
 TYPED = ("typed", "reversed")  # the oracles that type two things from a reference
 
@@ -41,13 +45,19 @@ class WordPlanMethod(Method[WordPlan]):
         planner="captionplan.models.wordplan.stages:PlannerStage",
         captioner="captionplan.models.wordplan.stages:MixedCaptionerStage",
         scst="captionplan.models.wordplan.stages:PlannedSCSTStage",
+        locator="captionplan.models.wordplan.locator_stage:LocatorStage",
     )
     searches: ClassVar = {"picking": PickingSettings}
-    defaults: ClassVar = {"data.standardize": False, "decoding.beam": 2}
+    defaults: ClassVar = {
+        "stages": ["text", "planner", "captioner", "scst"],
+        "data.standardize": False,
+        "decoding.beam": 2,
+    }
 
     options = frozenset({"plan", "unconstrained", "words"})
     oracles: tuple[str, ...] = ("words", *TYPED)
     joins_ensembles = False
+    plans_regions = False
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
@@ -65,7 +75,23 @@ class WordPlanMethod(Method[WordPlan]):
             return False
         return "the" in (words := self.vocabulary.words) and not library.content[words.index("the")]
 
+    @cached_property
+    def locating(self) -> Locating | None:
+        """By its own locator or, on SigLIP 2's features, by the one that ships."""
+        locator = self.network.locator
+        if locator is None and self.checkpoint.kind.source.get("model") == siglip2.MODEL:
+            locator = shipped_locator()
+        return Locating(self, locator) if locator and self.network.planner.tower.present else None
+
     # Training
+
+    def view(self, dataset: Dataset, start: Checkpoint | None) -> Dataset:
+        if "locator" in self.recipe.stages and not (dataset.boxes and dataset.features.has_patches):
+            raise InputError(
+                f"The locator learns from boxes and patches, and {dataset.folder} lacks one of those. Run "
+                "`extract --backbone siglip2` and `prepare --boxes`, or take `locator` out of stages."
+            )
+        return super().view(dataset, start)
 
     def build(self, kind: FeatureKind, words: Sequence[str], inventory: Inventory | None = None) -> WordPlan:
         with torch.random.fork_rng(devices=[]):
@@ -142,11 +168,10 @@ class WordPlanMethod(Method[WordPlan]):
         except InputError as error:
             raise InputError(f"The plan for {picture.id}: {error}") from error
 
-    def things_at(self, picture: Picture, x: float, y: float) -> list[PlanStep]:
-        if not self.network.planner.tower.present:
-            return super().things_at(picture, x, y)
-        with torch.no_grad():
-            return things_in(self, picture.regions, regions_at(picture.regions, x, y)[0])
+    def things_at(self, picture: Picture, *place: float) -> list[PlanStep]:
+        if self.locating and picture.regions.patches is not None:
+            return self.locating.at(picture, place)
+        return super().things_at(picture, *place)
 
     def oracle(self, dataset: Dataset, images: list[int], name: str) -> list[Any]:
         references = [dataset.images[image].references for image in images]
@@ -176,7 +201,14 @@ class WordPlanMethod(Method[WordPlan]):
             results[True] = writing(self, steered, request).from_plans(constrained)
         if others:
             results[False] = writing(self, others, request).from_own_plans()
-        return [results[bool(picture.given)].pop(0) for picture in pictures]
+        return [[self._placed(own, made) for made in results[bool(own.given)].pop(0)] for own in pictures]
+
+    def _placed(self, picture: Picture, made: Caption) -> Caption:
+        """A window is too coarse to be any word's box."""
+        if self.locating and picture.regions.patches is not None:
+            return self.locating.placed(picture, made)
+        is_windows = self.checkpoint.kind.source["name"] == siglip2.SOURCE
+        return made if is_windows else placed_by_labels(self, picture, made)
 
     def measure(
         self,
@@ -208,6 +240,8 @@ def _named(model: Method[WordPlan], picture: Picture, plan: Sequence[PlanStep]) 
             raise InputError(f"{picture.id} has no region {step.region}. Its last is #{count - 1}.")
         if step.region is not None and not step.label:
             step = replace(step, label=" ".join(tokenize(kind.best_label(picture.regions, step.region))))
+        if step.region is not None:
+            step = replace(step, box=region_step(picture.regions, step.region, kind).box)
         if not step.label:
             raise InputError(
                 f"A step of the plan has no word, and {picture.id} no label for it. Type a word."

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -27,6 +28,9 @@ from captionplan.text.lexicon import singular
 from captionplan.text.tokens import as_text, tokenize
 from captionplan.vision.siglip2 import OBJECT_PROMPT
 
+if TYPE_CHECKING:
+    from captionplan.models.wordplan.method import WordPlanMethod
+
 # The only words that may join a name in a strange photo. Any other would be the planner's guess at the name.
 PEOPLE = ("man", "woman", "person", "boy", "girl", "child")
 SETTINGS = """grass water snow sand beach field ocean sky forest tree branch rock ground street road
@@ -37,7 +41,7 @@ DRAWING = "a drawing"
 class Naming:
     """For one batch of pictures."""
 
-    def __init__(self, model: Method[WordPlan], pictures: Sequence[Picture], request: Request) -> None:
+    def __init__(self, model: "WordPlanMethod", pictures: Sequence[Picture], request: Request) -> None:
         self.model, self.pictures, self.request = model, pictures, request
         self.settings, planner = model.network.config.naming, model.network.planner
         self.bank = load_bank(self.settings.bank)

@@ -1,6 +1,6 @@
 """The network of word plans: a writer that reads a plan, and the planner beside it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,7 @@ from captionplan.models.wordplan.library import Library
 from captionplan.models.wordplan.planner import Evidence, Planner, best_plans
 from captionplan.models.wordplan.settings import PickingSettings, WordPlanConfig
 from captionplan.runtime.linear import Linear
+from captionplan.vision.locator import Locator
 
 # A Transformer decoder that reads a plan, is told at each word which step is waiting, and can copy it.
 # Nothing here forbids a word. The writer obeys because every caption that it learnt from did.
@@ -198,7 +199,7 @@ def _plans(library: Library, probabilities: Tensor, draws: Tensor) -> Tensor:
 
 class WordPlan(nn.Module):
     Config = WordPlanConfig
-    stages = ("text", "planner", "captioner", "scst")
+    stages = ("text", "planner", "captioner", "scst", "locator")
 
     mean: Tensor  # [F] of the regions. The planner reads them as stored, so they are standardised here
     spread: Tensor
@@ -215,6 +216,12 @@ class WordPlan(nn.Module):
         )
         self.register_buffer("mean", torch.zeros(sizes.features))
         self.register_buffer("spread", torch.ones(sizes.features))
+        self.locator: Locator | None = None  # which its stage makes, to fit the names that have boxes
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        if f"{prefix}locator.vectors" in state and self.locator is None:
+            self.locator = Locator.like(state, f"{prefix}locator.").to(self.mean.device).train(self.training)
+        super()._load_from_state_dict(state, prefix, *args)
 
     def see(self, regions: Regions) -> Tensor:
         """[B, N, D]"""

@@ -86,10 +86,17 @@ class Tuning:
         0.05, 0, 1
     )  # a probability at which no word is doubted, however common it is
 
-    # Places
-    margin: float = bounded(0.015, 0)  # by which a word's cosine with a window has to exceed its median
-    lead_weight: float = bounded(150.0, 0)  # of that excess, against the log of a word's probability
-    least_probability: float = bounded(0.002, 0, 1)  # of a word that is offered for a window
+
+@dataclass(frozen=True)
+class LocatingSettings:
+    """Chosen on coco-small's validation photos."""
+
+    shown_from: float = bounded(0.02, 0, 1)  # the probability of being there that a step needs for a box
+    one_of_several: float = bounded(0.25, 0, 1)  # the share of the best box's score, for a plural's others
+    shortlist: int = bounded(16, 1, 200)  # of the words that are looked for, when a place is to be named
+    likeness_weight: float = bounded(30.0, 0)  # of a word's cosine with the place, beside its log-probability
+    shortlist_weight: float = bounded(0.3, 0)  # of those two, beside what the locator then finds
+    overlap_weight: float = bounded(4.0, 0)  # of a word's box's overlap with the one that was given
 
 
 @dataclass(frozen=True)
@@ -138,6 +145,7 @@ class WordPlanConfig(BasicConfig):
     probe_photos: int = bounded(6000, 1, 20_000)  # the most training photos that the probe keeps
     tuning: Tuning = Tuning()
     naming: NamingSettings = NamingSettings()
+    locating: LocatingSettings = LocatingSettings()
 
     def __post_init__(self) -> None:
         if self.width % 2 or (self.heads > 0 and self.width % self.heads):
@@ -163,3 +171,6 @@ class PickingSettings:
     mutual: float = bounded(0.1, 0)  # the weight of agreeing with the other candidates
     doubt: float = bounded(0.05, 0)  # the weight of the penalty for unlikely words
     fluency: float = bounded(0.0, 0)  # and of the writer's mean log-probability when it is given no plan
+    unfound: float = bounded(0.0, 0)  # for a thing that the locator cannot find. Above 0, none is planned
+    found_from: float = bounded(0.5, 1e-6, 1)  # the locator's probability
+    miscounted: float = bounded(0.0, 0)  # for a plural where it finds one thing, or the reverse

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from captionplan.runtime.errors import InputError
 from captionplan.runtime.storage import Format, fingerprint, turn, written_whole
 from captionplan.text.files import as_text_cell
 from captionplan.vision.ids import PHOTO_SUFFIXES
-from captionplan.vision.photos import find_photos, read_photo
+from captionplan.vision.photos import find_photos, is_unpacked, read_photo
 
 FORMAT = Format("corrections", 1)
 MOST_MEGAPIXELS = 110  # of a photo that is added on the page
@@ -38,7 +39,7 @@ class Entry:
     name: str  # as the command line gave it, or an added photo's file name
     path: Path  # absolute, but with its links, so that it ends in the name's folders
 
-    @property
+    @cached_property
     def id(self) -> str:
         return fingerprint(str(self.path))
 
@@ -51,6 +52,10 @@ class Album:
             raise InputError(f"{folder} is a file. Give --keep a folder.")
         self.file, self.added = folder / "corrections.json", folder / "photos"
         self._lock = folder / ".lock"
+        if any(map(is_unpacked, photos.values())):
+            raise InputError(
+                "Corrections are kept by each photo's file, and those of a Parquet table have none."
+            )
         self.entries: dict[str, Entry] = {}
         for name, path in photos.items():
             self._enter(name, path)
@@ -108,9 +113,12 @@ class Album:
         writer.writerow(["image", "caption"])
         for entry in self.listed():
             if caption := corrections.get(str(entry.path)):
-                name = self._from_here(entry)
-                writer.writerow([name if as_text_cell(name) == name else f"./{name}", as_text_cell(caption)])
+                writer.writerow([self.cell(entry), as_text_cell(caption)])
         return written.getvalue().encode("utf-8-sig")
+
+    def cell(self, entry: Entry) -> str:
+        name = self._from_here(entry)
+        return name if as_text_cell(name) == name else f"./{name}"
 
     def finetune_command(self, start: Path | None) -> str:
         """`finetune` finds the spreadsheet's photos by their paths, so any one folder of them will do."""
@@ -155,7 +163,7 @@ def _file_name(name: str) -> Path:
 
 
 def _check_photo(name: str, content: bytes) -> None:
-    too_large = TooLarge(f"{name} has over {MOST_MEGAPIXELS} megapixels. Shrink it, or name it to `serve`.")
+    too_large = TooLarge(f"{name} has over {MOST_MEGAPIXELS} megapixels. Make a smaller copy, and add that.")
     try:
         photo = Image.open(io.BytesIO(content))
     except Image.DecompressionBombError as error:

@@ -2,13 +2,15 @@
 
 import asyncio
 import socket
+import time
 import webbrowser
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Thread
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Query, Request, Response
@@ -21,6 +23,7 @@ from captionplan.models.request import own_names
 from captionplan.pages.cards import as_jpeg
 from captionplan.pages.live.album import Album, ChangedElsewhere, Entry, TooLarge
 from captionplan.pages.live.guard import UPLOADS, Guard, is_loopback
+from captionplan.pages.live.review import Review, Saved, Surveyed
 from captionplan.pages.live.studio import (
     Captions,
     Change,
@@ -34,6 +37,7 @@ from captionplan.pages.live.studio import (
     Step,
     Studio,
 )
+from captionplan.pages.live.teaching import Lesson, Teaching
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.progress import say
 from captionplan.vision.photos import gather_photos, read_photo
@@ -42,7 +46,7 @@ from captionplan.vision.photos import gather_photos, read_photo
 
 T = TypeVar("T")
 
-SHOWN_SIDE = 1200
+SHOWN_SIDE, LESSON = 1200, "/api/teaching"
 REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Refusal, "description": "A refusal"}}
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 
@@ -56,8 +60,14 @@ def make_app(studio: Studio, album: Album, host: str) -> FastAPI:
     # One queue for the models, and one for decoding photos, which bounds the memory that many users take.
     models, decoding = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
+    review, teaching = Review(studio, album, models), Teaching(studio, album)
+    app.router.on_shutdown.extend([teaching.cancel, partial(models.shutdown, wait=False)])
+
     async def in_turn(queue: ThreadPoolExecutor, work: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.wrap_future(queue.submit(work, *arguments))
+        review.last_asked = time.monotonic()
+        result = await asyncio.wrap_future(queue.submit(work, *arguments))
+        review.last_asked = time.monotonic()
+        return result
 
     def entry_of(photo: str) -> Entry:
         if photo not in album.entries:
@@ -110,6 +120,41 @@ def make_app(studio: Studio, album: Album, host: str) -> FastAPI:
         """The corrections, as `captionplan finetune --captions` reads them."""
         saved_as = {"Content-Disposition": 'attachment; filename="corrections.csv"'}
         return Response(album.spreadsheet(), headers=saved_as, media_type="text/csv")
+
+    @app.post("/api/review")
+    def survey() -> Surveyed:
+        """Have the default model caption every photo in the background, and say how far it is."""
+        return review.go_on()
+
+    @app.get("/api/captions.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
+    def download_captions() -> Response:
+        """Every photo's correction, or else the caption that the review has given it."""
+        saved_as = {"Content-Disposition": 'attachment; filename="captions.csv"'}
+        return Response(review.spreadsheet(), headers=saved_as, media_type="text/csv")
+
+    @app.post("/api/sidecars/{form}")
+    def save_sidecars(form: Literal["txt", "xmp"]) -> Saved:
+        """Save the same captions beside the photos. One that was not saved from here is never replaced."""
+        if not is_loopback(host):
+            raise InputError(
+                "Others can reach this server, so it writes nothing beside the photos. Download the CSV."
+            )
+        return review.save_sidecars(f".{form}")
+
+    @app.post(LESSON)
+    def teach() -> Lesson:
+        """Fine-tune the first model on the corrections. If that succeeds, the result becomes the default."""
+        return teaching.begin()
+
+    @app.get(LESSON)
+    def lesson() -> Lesson:
+        """How the latest teaching is going."""
+        return teaching.lesson
+
+    @app.delete(LESSON)
+    def cancel_teaching() -> Lesson:
+        """Stop it, and keep the model as it was."""
+        return teaching.cancel()
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app

@@ -10,12 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from captionplan import shipped
 from captionplan.inference.model import Model
-from captionplan.models.captions import Caption, Picture, PlanStep
+from captionplan.models.captions import Caption, Picture, PlanStep, Pointed, in_fractions
 from captionplan.models.catalogue import METHODS, SHIPPED_MODELS
-from captionplan.models.drawing import box_of
 from captionplan.models.request import Request
 from captionplan.pages.live.album import Entry
-from captionplan.runtime.errors import InputError, some
+from captionplan.runtime.errors import InputError, flags_as, some
 from captionplan.runtime.progress import collected
 from captionplan.vision.extract import stamp
 
@@ -75,8 +74,8 @@ class Clash(Refusal):
 class Step(BaseModel):
     label: Text
     region: int | None = Field(None, ge=0, le=100_000, description="Its number in the photo, for this model.")
-    box: list[float] | None = Field(
-        None, description="Left, top, right and bottom, as fractions. Never read."
+    box: list[Fraction] | None = Field(
+        None, min_length=4, max_length=4, description="Left, top, right and bottom, as fractions."
     )
     confidence: float | None = Field(None, description="That a caption would name it. Never read.")
 
@@ -96,6 +95,9 @@ class Steering(About):
 class Place(About):
     x: Fraction = Field(description="From the left edge.")
     y: Fraction = Field(description="From the top edge.")
+    to: tuple[Fraction, Fraction] | None = Field(
+        None, description="For a box, the x and y of its other corner."
+    )
 
 
 class Phrase(BaseModel):
@@ -127,6 +129,7 @@ class Captions(BaseModel):
 # The models behind the page. Its methods are not safe to call from two threads at once.
 
 PICTURES_KEPT = 500
+ON_THE_PAGE = {"--ban": "A ban", "--phrase": "a phrase", "--plan": "a plan", "--words": "your own names"}
 
 
 class Studio:
@@ -146,8 +149,18 @@ class Studio:
         ]
         self.models = Models(models=offered, named=len(self._loaded) if runs else 0)
         self.start = runs[0] if runs and not models[0].method.reads_trees else None  # for `finetune`
+        self.first = models[0]
         self._read = lru_cache(PICTURES_KEPT)(_read)
 
+    def adopt(self, model: Model) -> None:
+        """One that was tuned from the first becomes the default. It sees as the first does."""
+        if model.method.checkpoint.reads == self.first.method.checkpoint.reads:
+            model.backbone = self.first.backbone
+        self._loaded[model.name] = model
+        info = ModelInfo(name=model.name, takes_plan="plan" in model.options, takes_phrases=False)
+        self.models = self.models.model_copy(update={"models": [info, *self.models.models]})
+
+    @flags_as(ON_THE_PAGE)
     def captions(self, entry: Entry, asked: Steering) -> Captions:
         model, picture = self._open(entry, asked.model)
         plan = _typed_plan(asked.plan, len(picture.regions.boxes))
@@ -161,7 +174,11 @@ class Studio:
 
     def things_at(self, entry: Entry, place: Place) -> list[Step]:
         model, picture = self._open(entry, place.model)
-        steps = model.method.things_at(picture, place.x, place.y)
+        xs, ys = map(sorted, zip((place.x, place.y), place.to or (place.x, place.y), strict=True))
+        is_box = xs[0] < xs[1] and ys[0] < ys[1]
+        steps = model.method.things_at(
+            picture, *((xs[0], ys[0], xs[1], ys[1]) if is_box else (place.x, place.y))
+        )
         return [_step(picture, step) for step in steps]
 
     def _open(self, entry: Entry, wanted: str | None) -> tuple[Model, Picture]:
@@ -183,8 +200,12 @@ def _typed_plan(plan: Sequence[str | Step], regions: int) -> list[str | PlanStep
     typed: list[str | PlanStep] = []
     free = set(range(regions))
     for step in plan:
-        if isinstance(step, str) or step.region not in free:
-            typed.append(step if isinstance(step, str) else PlanStep(step.label))
+        if isinstance(step, str):
+            typed.append(step)
+        elif step.region not in free:
+            typed.append(
+                Pointed(step.label, step.box) if step.box and step.region is None else PlanStep(step.label)
+            )
         else:
             typed.append(PlanStep(step.label, region=step.region))
             free.remove(step.region)
@@ -192,7 +213,7 @@ def _typed_plan(plan: Sequence[str | Step], regions: int) -> list[str | PlanStep
 
 
 def _step(picture: Picture, step: PlanStep) -> Step:
-    box, confidence = box_of(picture.regions, step.region), getattr(step, "confidence", None)
+    box, confidence = in_fractions(picture.regions, step.box), getattr(step, "confidence", None)
     return Step(label=step.label, region=step.region, box=box, confidence=confidence)
 
 

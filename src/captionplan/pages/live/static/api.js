@@ -11,9 +11,9 @@ export async function call(method, path, body, options) {
       ...options,
     });
   } catch {
-    throw new Error("The server does not answer. Is `captionplan serve` still running?");
+    throw new Error("The server does not answer. Start it again with `captionplan serve`, and then try again.");
   }
   const content = await response.json().catch(() => ({}));
-  if (!response.ok) throw Object.assign(new Error(content.detail ?? `The server failed, with status ${response.status}.`), content);
+  if (!response.ok) throw Object.assign(new Error(content.detail ?? `The server failed, with status ${response.status}. Try again, and see its terminal if that fails too.`), content);
   return content;
 }

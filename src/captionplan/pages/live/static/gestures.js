@@ -34,20 +34,46 @@ export function reorderable(list, move, remove) {
   });
 }
 
-export function pointable(frame, cross, choose) {
-  const ARROWS = {ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1]};
-  const inside = share => Math.min(Math.max(share, 0), 1);
-  let x = .5, y = .5;
+// `choose` gets a point, and for a box its other corner too, as fractions of the photo.
+export function pointable(frame, choose) {
+  const ARROWS = {ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1]}, LEAST_SIDE = .03;
+  const cross = frame.querySelector(".cross"), band = frame.querySelector(".band");
+  const inside = share => Math.min(Math.max(share, 0), 1), percent = share => `${100 * share}%`;
+  let at = [.5, .5], from = null;
 
-  frame.addEventListener("click", event => {
+  const isBox = () => from !== null && at.every((share, axis) => Math.abs(share - from[axis]) > LEAST_SIDE);
+  function moveTo(place) {
+    at = place.map(inside);
+    Object.assign(cross.style, {left: percent(at[0]), top: percent(at[1])});
+    band.hidden = !isBox();
+    if (band.hidden) return;
+    const [[left, width], [top, height]] = at.map((share, axis) => [Math.min(share, from[axis]), Math.abs(share - from[axis])].map(percent));
+    Object.assign(band.style, {left, top, width, height});
+  }
+  function finish(isChosen) {
+    if (isChosen) choose(at, isBox() ? from : null);
+    from = null;
+    band.hidden = true;
+  }
+  function follow({clientX, clientY}) {
     const {left, top, width, height} = frame.getBoundingClientRect();
-    choose(inside((event.clientX - left) / width), inside((event.clientY - top) / height));
+    moveTo([(clientX - left) / width, (clientY - top) / height]);
+  }
+
+  frame.addEventListener("pointerdown", event => {
+    if (event.button) return;
+    frame.setPointerCapture(event.pointerId);
+    follow(event);
+    from = at;
   });
+  frame.addEventListener("pointermove", event => frame.hasPointerCapture(event.pointerId) && follow(event));
+  frame.addEventListener("pointerup", () => finish(from !== null));
+  frame.addEventListener("pointercancel", () => finish(false));
   frame.addEventListener("keydown", event => {
-    if (["Enter", " "].includes(event.key)) choose(x, y);
-    else if (event.key in ARROWS) [x, y] = [x, y].map((share, axis) => inside(share + ARROWS[event.key][axis] / 10));
+    if (event.key === " " && from === null) from = at;
+    else if (["Enter", " ", "Escape"].includes(event.key)) finish(event.key !== "Escape");
+    else if (event.key in ARROWS) moveTo(at.map((share, axis) => share + ARROWS[event.key][axis] / 10));
     else return;
     event.preventDefault();
-    Object.assign(cross.style, {left: `${100 * x}%`, top: `${100 * y}%`});
   });
 }

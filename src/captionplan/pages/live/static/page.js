@@ -1,5 +1,6 @@
 // The page around the panels: going through photos, adding them, and undo.
 
+import {Album} from "./album.js";
 import {call} from "./api.js";
 import {Corrections} from "./corrections.js";
 import {Panel} from "./panel.js";
@@ -29,6 +30,23 @@ const page = {
     list.options[photos.indexOf(where)].text = title(where, photos.indexOf(where));
     countCorrections();
   },
+  saveCorrections: () => corrections.save(),
+  // Among those after the open photo, so that Next leads to them and nothing moves behind a person.
+  putFirst(unsure) {
+    const start = photos.indexOf(photo) + 1, rest = photos.slice(start);
+    const rank = own => unsure.has(own.id) && !own.correction.trim() ? 0 : 1;
+    const sorted = rest.toSorted((one, other) => rank(one) - rank(other));
+    if (sorted.every((own, place) => own === rest[place]) && photos.every(own => Boolean(own.unsure) === unsure.has(own.id))) return;
+    sorted.forEach((own, place) => photos[start + place] = own);
+    for (const own of photos) own.unsure = unsure.has(own.id);
+    listPhotos();
+  },
+  async adopt(model) {
+    models.splice(0, models.length, ...(await call("GET", "models")).models);
+    byId("second").append(new Option(model, model));
+    panels.forEach((panel, place) => panel.offer(place ? panel.part(".model").value : model));
+    if (photo) panels[0].open(photo);
+  },
 };
 const corrections = new Corrections(page);
 
@@ -54,11 +72,13 @@ function open(next) {
 }
 
 const step = by => photos[photos.indexOf(photo) + by] && open(photos[photos.indexOf(photo) + by]);
-const title = (own, place) => `${place + 1} of ${photos.length}: ${own.name}${own.correction.trim() ? " ✓" : ""}`;
+const title = (own, place) => `${place + 1} of ${photos.length}: ${own.name}${own.correction.trim() ? " ✓" : own.unsure ? " (unsure)" : ""}`;
 
 function listPhotos() {
-  list.replaceChildren();
-  photos.forEach((own, place) => list.add(new Option(title(own, place), own.id, false, own === photo)));
+  const options = new DocumentFragment();
+  photos.forEach((own, place) => options.append(new Option(title(own, place), own.id)));
+  list.replaceChildren(options);
+  list.value = photo?.id;
   countCorrections();
 }
 
@@ -72,7 +92,7 @@ async function add(files) {
   let first = null;
   for (const file of files) {
     try {
-      if (file.size > MOST_MEGABYTES * 1e6) throw new Error(`${file.name} is over ${MOST_MEGABYTES} MB. Shrink it, or name it to \`serve\`.`);
+      if (file.size > MOST_MEGABYTES * 1e6) throw new Error(`${file.name} is over ${MOST_MEGABYTES} MB. Make a smaller copy, and add that.`);
       const added = await call("POST", `photos?name=${encodeURIComponent(file.name)}`, file);
       if (!photos.some(own => own.id === added.id)) {
         photos.push(added);
@@ -151,3 +171,4 @@ setPanel(0, models[0].name);
 if (named > 1) setPanel(1, byId("second").value = models[1].name);
 listPhotos();
 open(photos.find(own => `#${own.id}` === location.hash) ?? photos[0]);
+new Album(page);

@@ -8,6 +8,7 @@ const UNSTEERED = {plan: [], ban: [], phrases: []}, OTHERS = 4;
 // An answer that comes late must not take the keys from someone who has begun to type.
 const focus = element => document.activeElement.matches("textarea, input") || element.focus({preventScroll: true});
 const steerings = new Map();  // by photo and model, so that going through a folder and back loses no edit
+const chosen = new WeakMap();  // by steering, the caption that was shown beside one of the other plans
 
 export class Panel {
   // `page` gives `models`, `remember(undo)` and `keep(caption)`.
@@ -17,17 +18,19 @@ export class Panel {
     this.queue = Promise.resolve();
     this.waiting = 0;
 
-    const choice = this.part(".model");
-    choice.append(...page.models.map(own => new Option(own.name, own.name)));
-    choice.value = model;
-    choice.onchange = () => this.open(this.photo);
+    this.offer(model);
+    this.part(".model").onchange = this.part(".retry").onclick = () => this.open(this.photo);
     this.part(".keep").onclick = () => this.written && page.keep(this.written.cased);
     this.part(".reset").onclick = () => this.edit(() => UNSTEERED);
     this.onEntry(".add-step", text => ({plan: [...this.written.plan, text]}));
-    this.onEntry(".add-phrase", text => ({phrases: [...this.usedPhrases(), text], ban: []}));
+    this.onEntry(".add-phrase", text => ({phrases: [...new Set([...this.steering.phrases.length ? this.steering.phrases : this.usedPhrases(), text])]}));
     this.onEntry(".add-ban", text => this.banning(text.toLowerCase()));
     reorderable(this.part(".plan"), (from, to) => this.move(from, to), place => this.remove(place));
-    pointable(this.part(".frame"), this.part(".cross"), (x, y) => this.model.takes_plan && this.addAt(x, y));
+    pointable(this.part(".frame"), (at, to) => this.model.takes_plan && this.addAt(at, to));
+  }
+
+  offer(model) {
+    this.part(".model").replaceChildren(...this.page.models.map(own => new Option(own.name, own.name, false, own.name === model)));
   }
 
   part(selector) { return this.element.querySelector(selector); }
@@ -59,25 +62,30 @@ export class Panel {
     this.queue = this.queue.then(() => key === this.key && work()).catch(error => {
       if (key !== this.key) return;
       if (!this.written) this.part(".caption").textContent = "";
+      this.part(".retry").hidden = Boolean(this.written);
       this.notify([error.message]);
     }).then(() => this.element.setAttribute("aria-busy", --this.waiting > 0));
   }
 
   edit(change, after) {
     this.inTurn(async () => {
-      if (!this.written) return;
-      const {key, steering: before, written: shown, photo} = this, changed = await change();
-      if (!changed || key !== this.key || !await this.write({...before, ...changed})) return;
+      if (!this.written && !await this.write(this.steering)) return;
+      const {key, steering: before, written: shown, notices, photo} = this, {caption, ...changed} = await change() ?? {};
+      if (!Object.keys(changed).length || key !== this.key) return;
+      if (caption) this.show({...before, ...changed}, caption, []);
+      else if (!await this.write({...before, ...changed})) return;
+      if (caption) chosen.set(this.steering, caption);
       this.page.remember(photo, () => {
         steerings.set(key, before);
-        this.inTurn(() => key === this.key && this.show(before, shown, []));
+        this.inTurn(() => key === this.key && this.show(before, shown, notices));
       });
       after?.();
     });
   }
 
   async write(steering) {
-    const key = this.key, {captions, notices} = await call("POST", "captions", {...this.about, ...steering});
+    const key = this.key, {captions, notices} = chosen.has(steering) ? {captions: [chosen.get(steering)], notices: []} :
+      await call("POST", "captions", {...this.about, ...steering});
     if (key === this.key) this.show(steering, captions[0], notices);
     return key === this.key;
   }
@@ -95,13 +103,13 @@ export class Panel {
 
   banning(text) {
     const stem = word => word.replace(/e?s$|e$/, ""), stems = new Set(text.split(/[\s,]+/).map(stem));
-    const isFree = step => !step.label.split(" ").some(word => stems.has(stem(word)));
-    const plan = this.steering.plan.length ? this.written.plan.filter(isFree) : [];
-    return {ban: [...new Set([...this.steering.ban, text])], plan, phrases: []};
+    const isFree = words => !words.toLowerCase().split(" ").some(word => stems.has(stem(word)));
+    const plan = this.steering.plan.length ? this.written.plan.filter(step => isFree(step.label)) : [];
+    return {ban: [...new Set([...this.steering.ban, text])], plan, phrases: this.steering.phrases.filter(isFree)};
   }
 
   // A step is found by its label, since an earlier edit may yet move it.
-  rearrange(place, change) {
+  rearrange(place, change, after) {
     const {label} = this.written.plan[place];
     let landed = 0;
     this.edit(() => {
@@ -109,7 +117,10 @@ export class Panel {
       if (from < 0) return null;
       landed = change(plan, from, plan.splice(from, 1)[0]);
       return {plan};
-    }, () => focus(this.part(".plan").children[landed] ?? this.part(".add-step input")));
+    }, () => {
+      focus(this.part(".plan").children[landed] ?? this.part(".add-step input"));
+      after?.(label);
+    });
   }
 
   move(place, to) {
@@ -120,13 +131,19 @@ export class Panel {
     });
   }
 
-  remove(place) { this.rearrange(place, (plan, from) => Math.max(Math.min(from, plan.length - 1), 0)); }
+  remove(place) {
+    this.rearrange(place, (plan, from) => Math.max(Math.min(from, plan.length - 1), 0), label => {
+      if (!` ${this.written.caption} `.includes(` ${label} `)) return;
+      this.part(".nearby").replaceChildren(make("small", {}, `The model still says “${label}” of its own accord.`),
+        make("button", {onclick: () => this.edit(() => this.banning(label))}, `Ban “${label}”`));
+    });
+  }
 
-  addAt(x, y) {
+  addAt([x, y], to) {
     let others = [];
     this.edit(async () => {
       const taken = new Set([...this.written.plan.map(step => step.label), ...this.steering.ban]);
-      const things = (await call("POST", "things", {...this.about, x, y})).filter(step => !taken.has(step.label));
+      const things = (await call("POST", "things", {...this.about, x, y, to})).filter(step => !taken.has(step.label));
       if (!things.length) throw new Error("The model sees nothing else there. Type a word instead.");
       others = [...new Map(things.map(step => [step.label, step])).values()].slice(1, 5);
       return {plan: [...this.written.plan, things[0]]};
@@ -138,7 +155,8 @@ export class Panel {
 
   show(steering, written, notices) {
     steerings.set(this.key, steering);
-    this.written = written;
+    Object.assign(this, {written, notices});
+    this.part(".retry").hidden = true;
     this.notify(written.unsure ? ["The model is unsure of this caption.", ...notices] : notices);
     this.part(".reset").disabled = Object.values(steering).every(list => !list.length);
     this.part(".whose").textContent = steering.plan.length ? "yours" : "the model's own";
@@ -168,9 +186,10 @@ export class Panel {
     this.othersFor = wanted;
     const {captions = []} = await call("POST", "captions", {...this.about, ban, count: OTHERS}).catch(() => ({}));
     if (wanted !== this.othersFor) return;
+    if (!captions.length) this.othersFor = null;  // so that the next edit asks again
     this.part(".others").replaceChildren(...captions.slice(1).map(other => {
       const outline = make("small", {}, other.plan.map(step => step.label).join(" › "));
-      const onclick = () => other.plan.length ? this.edit(() => ({plan: other.plan})) : this.page.keep(other.cased);
+      const onclick = () => other.plan.length ? this.edit(() => ({plan: other.plan, caption: other})) : this.page.keep(other.cased);
       return make("li", {}, make("button", {onclick}, other.caption, outline));
     }));
   }

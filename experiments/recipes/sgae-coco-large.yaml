@@ -1,0 +1,5 @@
+# Scaled as hsplan-coco-large is.
+extends: sgae-coco
+sentences: {batch_size: 160, lr: 1.0e-3, warmup_steps: 200}
+captioner: {batch_size: 160, lr: 1.0e-3, warmup_steps: 200}
+scst: {batch_size: 160, lr: 8.0e-5}

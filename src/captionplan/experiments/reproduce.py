@@ -1,0 +1,255 @@
+"""`reproduce`: from the published downloads to the studies of both papers' tables. See docs/reproducing.md."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from captionplan.data import downloads
+from captionplan.data.build import write_dataset
+from captionplan.data.dataset import MANIFEST, CaptionedImage, Dataset
+from captionplan.data.downloads import Download, is_archive
+from captionplan.data.prepare import GivenTrees, ParsingOptions, prepare, tree_source
+from captionplan.data.readers.captions import gather
+from captionplan.experiments.study.jobs import Job, load_study
+from captionplan.experiments.study.running import Runner
+from captionplan.metrics import java
+from captionplan.metrics.catalogue import choose_metrics
+from captionplan.runtime.devices import Devices
+from captionplan.runtime.errors import InputError
+from captionplan.runtime.progress import say
+from captionplan.runtime.storage import check_writable
+from captionplan.text import parsers
+from captionplan.text.tokens import tokenize
+from captionplan.vision import catalogue
+from captionplan.vision.extract import extract
+from captionplan.vision.features import FeatureFile, write_features
+from captionplan.vision.image import FeatureKind, ImageFeatures
+from captionplan.vision.import_features import import_features
+from captionplan.vision.labels import ATTRIBUTES, OBJECTS, read_labels
+
+STUDIES = ("models", "matched", "ensemble", "ablation", "compcap", "diversity")
+METRICS = "bleu,meteor,rouge,cider"
+SAMPLE = 500  # images whose captions a dry run reads
+
+
+class Published(NamedTuple):
+    captions: Download
+    images: Sequence[Download]
+    backbone: str | None  # or else they are features
+    regions: int
+    width: int
+    growth: float  # the disk that making the features takes, against that of the download
+
+
+DATASETS = {
+    "coco": Published(downloads.COCO_CAPTIONS, [downloads.BOTTOM_UP], None, 36, 2048, 0.8),
+    "coco-siglip2": Published(downloads.COCO_CAPTIONS, downloads.COCO_PHOTOS, "siglip2", 10, 768, 2.2),
+    "flickr30k": Published(
+        downloads.FLICKR30K_CAPTIONS, [downloads.FLICKR30K_PHOTOS], "owlvit", 20, 768, 0.6
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    name: str
+    source: Path
+    data: Path
+    run: Path
+    parsing: ParsingOptions
+    metrics: str | None
+    gpus: int | None
+    cpus: int | None
+
+    @property
+    def published(self) -> Published:
+        if self.name not in DATASETS:
+            raise InputError(
+                f"There is no dataset {self.name!r} to reproduce. Choose from {', '.join(DATASETS)}."
+            )
+        return DATASETS[self.name]
+
+    @property
+    def is_prepared(self) -> bool:
+        return (self.data / MANIFEST).is_file()
+
+    @cached_property
+    def scored_by(self) -> str:
+        """SPICE needs an old Java and a download of its own, so it is scored only where it can be."""
+        if self.metrics or java.probe("METEOR"):
+            return self.metrics or METRICS
+        if reason := java.probe("SPICE"):
+            say(f"SPICE is left out: {reason}")
+        return METRICS if reason else f"{METRICS},spice"
+
+    # Before any work
+
+    def check(self, dry_run: bool = False) -> None:
+        """A dry run needs only the captions, and tells of the rest."""
+        if not (faults := list(self._faults())):
+            return
+        message = "\n".join(["Nothing was started. Mend these first:", *(f"- {fault}" for fault in faults)])
+        if not dry_run or (not self.is_prepared and any(self._missing())):
+            raise InputError(message)
+        say(message)
+
+    def _missing(self) -> Iterator[str]:
+        needed = [
+            self.published.captions,
+            *([] if (self.data / "features.h5").is_file() else self.published.images),
+        ]
+        return filter(None, (download.fault(self.source) for download in needed))
+
+    def _faults(self) -> Iterator[str]:
+        if not self.is_prepared:
+            yield from self._missing()
+            yield from self._disk()
+            if self._parser is None:
+                yield (
+                    "CompCap and two baselines need a parser. Run `python -c \"import stanza; stanza.download('en')\"`, "
+                    "or install spaCy and its en_core_web_sm. `--parser none` leaves their rows out."
+                )
+            elif self.parsing.trees and not self.parsing.trees.is_file():
+                yield f"There is no file of trees at {self.parsing.trees}."
+        for name in set(choose_metrics(self.metrics or METRICS)) & set(java.METRICS):
+            if reason := java.probe(name):
+                yield f"{name} cannot run: {reason} `--metrics bleu,rouge,cider` does without it."
+        for check in (lambda: check_writable(self.data), lambda: check_writable(self.run), self._devices):
+            try:
+                check()
+            except InputError as error:
+                yield str(error)
+
+    def _devices(self, needed: bool = True) -> Devices:
+        return Devices.choose(self.gpus, self.cpus, needed=needed)
+
+    def _disk(self) -> Iterator[str]:
+        """For the features. What the runs take is in the dry run's table."""
+        found = filter(None, (download.find(self.source) for download in self.published.images))
+        needed = 0.0
+        for path in [] if (self.data / "features.h5").is_file() else found:
+            size = sum(own.stat().st_size for own in [path, *path.rglob("*")] if own.is_file())
+            needed += size * (
+                self.published.growth + (2 if self.published.backbone is None else 1) * is_archive(path)
+            )
+        there = next(path for path in (self.data.absolute(), *self.data.absolute().parents) if path.exists())
+        if needed > (free := shutil.disk_usage(there).free):
+            yield f"{self.data} needs about {needed / 1e9:.0f} GB, and has {free / 1e9:.0f}. Make room, or give --data."
+
+    @cached_property
+    def _parser(self) -> ParsingOptions | None:
+        """The one that was asked for, or else whichever is installed."""
+        asked = (self.parsing.parser or "").lower()
+        if self.parsing.trees or asked not in ("", "stanza", "spacy"):
+            return self.parsing
+        installed = {
+            "stanza": parsers.installed(),
+            "spacy": bool(find_spec("spacy") and find_spec(parsers.MODEL)),
+        }
+        usable = [name for name, is_there in installed.items() if is_there and asked in ("", name)]
+        return replace(self.parsing, parser=usable[0]) if usable else None
+
+    # The dataset
+
+    def dataset(self) -> Dataset:
+        published, features, scratch = self.published, self.data / "features.h5", self.data / "unpacked"
+        if not features.is_file():
+            images = [download.opened(self.source, scratch) for download in published.images]
+            if published.backbone is None:
+                import_features(images, features, None, None, False, False, None, None)
+            else:
+                (photos := scratch / "photos").mkdir(parents=True, exist_ok=True)
+                for folder in images:
+                    (photos / folder.name).unlink(missing_ok=True)
+                    (photos / folder.name).symlink_to(folder.resolve())
+                extract(photos, features, catalogue.choose(published.backbone), gpus=self.gpus)
+        if not self.is_prepared:
+            assert self._parser is not None
+            prepare(
+                [published.captions.opened(self.source, scratch)],
+                features,
+                {},
+                self.data,
+                parsing=self._parser,
+            )
+        shutil.rmtree(scratch, ignore_errors=True)
+        return Dataset.load(self.data)
+
+    def stand_in(self, folder: Path) -> Dataset:
+        """As many images and words as the real one, with random features and a sample's captions."""
+        if self.is_prepared:
+            return Dataset.load(self.data)
+        published, rng = self.published, np.random.default_rng(0)
+        described = gather([published.captions.opened(self.source, folder)])
+        sample = described[:: len(described) // SAMPLE + 1]
+        kind = FeatureKind(
+            {"name": "stand-in"}, published.width, published.width, *map(read_labels, (OBJECTS, ATTRIBUTES))
+        )
+
+        def image(number: int) -> ImageFeatures:
+            count, corners = published.regions, rng.uniform(0, 0.5, (published.regions, 2))
+            features, boxes = rng.random((count, kind.width)), np.hstack([corners, corners + 0.5])
+            labels = [rng.integers(40, size=(count, 3)), rng.random((count, 3))] * 2
+            return ImageFeatures(str(number), np.array([640, 480]), features[0], features, boxes, *labels)
+
+        write_features(folder / "features.h5", kind, map(image, range(len(sample))))
+        images = [
+            CaptionedImage(i, own.split or "train", i % len(sample), sample[i % len(sample)].references)
+            for i, own in enumerate(described)
+        ]
+        counts = Counter(word for own in described for text in own.references for word in tokenize(text))
+        words = " ".join(word for word, count in counts.items() if count >= 5)
+        images.append(CaptionedImage(len(images), "train", 0, [words or "a"]))
+        trees, captions = (
+            self._parser and tree_source(self._parser),
+            [c for own in sample for c in own.references],
+        )
+        trees = trees and GivenTrees(trees.name, filter(None, trees.parse(captions)))
+        write_dataset(folder, FeatureFile(folder / "features.h5"), images, 1, source=trees)
+        return Dataset.load(folder)
+
+    # The studies
+
+    def studies(
+        self,
+        dataset: Dataset,
+        names: Sequence[str] | None,
+        changes: Sequence[str],
+        size: str | None,
+        seeds: str | None,
+    ) -> list[tuple[Runner, list[Job], list[str]]]:
+        """Each with its jobs, and the arguments of `study` that stand for it."""
+        devices, found, unfitted = self._devices(needed=False), [], set(changes)
+        if (backbone := self.published.backbone) == "siglip2":  # whose features are unit vectors
+            changes = [f"backbone={backbone}", "data.standardize=true", *changes]
+        options = {
+            "data": self.data,
+            "run": self.run,
+            "metrics": self.scored_by,
+            "size": size,
+            "seeds": seeds,
+        }
+        arguments = [f"--{key}={value}" for key, value in (options | {"cpus": self.cpus}).items() if value]
+        for name in names or STUDIES:
+            study = load_study(name, dataset, changes, size, seeds=seeds, lenient=True)
+            unfitted &= set(study.unfitted)
+            jobs = [
+                job
+                for job in study.jobs
+                if dataset.parses or not any(own.method.reads_trees for own in job.trainings)
+            ]
+            if left_out := dict.fromkeys(job.row for job in study.jobs if job not in jobs):
+                say(f"{name}: with no trees, these rows are left out: {'; '.join(left_out)}.")
+            runner = Runner(study.jobs, self.run, {"main": dataset}, "test", self.scored_by, devices)
+            jobs = [job for job in jobs if not job.ensemble or len(job.models) > 1]
+            found += [(runner, jobs, [name, *changes, *arguments])] if jobs else []
+        if unfitted:
+            raise InputError(f"No recipe of these studies has the key in {min(unfitted)}.")
+        return found
