@@ -29,6 +29,7 @@ FILES_coco-small = --captions "$(SOURCE)/captions.json" --train "$(SOURCE)/train
 FILES_flickr8k = --captions "$(SOURCE)/Flickr8k.token.txt" --train "$(SOURCE)/Flickr_8k.trainImages.txt" \
 	--val "$(SOURCE)/Flickr_8k.devImages.txt" --test "$(SOURCE)/Flickr_8k.testImages.txt"
 METRICS_coco-small = --metrics bleu,rouge,cider,chair --objects "$(SOURCE)/objects.tsv"
+, := ,
 NEEDS_SOURCE = $(if $(SOURCE),,$(error Give the dataset's folder as SOURCE=DIR. See data/README.md))
 
 .PRECIOUS: data/%-siglip2/features.h5 data/%-siglip2/dataset.json
@@ -51,6 +52,7 @@ $(PAPERS): install
 
 $(REAL): %: install data/%-siglip2/dataset.json
 	$(NEEDS_SOURCE)
+	$(if $(filter coco-small,$*),$(BIN)/captionplan study control --data data/$*-siglip2 --run runs/$*-siglip2 --metrics bleu$(,)meteor$(,)rouge$(,)cider$(,)chair$(,)match --objects "$(SOURCE)/objects.tsv" $(strip $(DEVICES) $(ARGS)))
 	$(BIN)/captionplan study wordplan --size $* --data data/$*-siglip2 --run runs/$*-siglip2 $(strip $(METRICS_$*) $(DEVICES) $(ARGS))
 	$(BIN)/captionplan report runs/$*-siglip2/records --out runs/$*-siglip2/report
 

@@ -1,165 +1,120 @@
-"""Measures `prepare`, start-up, the loader and memory on made-up data of COCO's size, and on a tenth of it.
+"""Rehearses a COCO run on made-up downloads of its size, and gives each command's time and peak memory.
 
-It needs Linux, and 21 GB in FOLDER. The features have no labels, as in the usual download.
+The features are narrow and the networks small, so it shows what grows with the images, and not training's
+speed. Each stage takes a few hundred steps, and validates on the whole split. It needs Linux and 4 GB.
 """
 
 import argparse
+import base64
 import json
 import os
-import re
+import signal
 import subprocess
 import sys
 import time
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import workload
 
-COCO = 123_287
-TINY = ["model.width=16", "model.heads=2", "model.feed_forward=16", "model.plan=prefix", "data.workers=0"]
+COCO, WIDTH, TRAINED_ON = 123_287, 32, 2000  # the last is each stage's images, in batches of 10
+SMALL = ["model.width=32", "data.workers=0", "logging.wandb=disabled"]
+LAYERS = ["model.heads=2", "model.feed_forward=32", "model.decoder_layers=1"]
+RECIPES = {
+    "hsplan-coco": (["pointer", "captioner", "joint", "scst"], [*LAYERS, "model.encoder_layers=1"]),
+    "compcap-coco": (["phrases", "connector", "completeness"], ["model.classifier_width=32"]),
+    "wordplan-coco": (["text", "planner", "captioner", "scst"], [*LAYERS, "text.batch_size=2500"]),
+}
+
+
+def tree(caption: str) -> str:
+    """Each noun phrase begins with "a", and ends before a link."""
+    parts = []
+    for piece in f" {caption}".split(" a ")[1:]:
+        words = piece.split()
+        nouns = [at for at, word in enumerate(words) if word in NOUNS]
+        end = nouns[0] + 1 if nouns else 0
+        inside, after = (
+            " ".join(f"({tag} {w})" for w in own) for tag, own in (("NN", words[:end]), ("IN", words[end:]))
+        )
+        parts.append(f"(NP (DT a) {inside}) {after}" if end else f"(DT a) {after}")
+    return f"(ROOT (S {' '.join(parts)}{' (DT a)' * caption.endswith(' a')}))"
+
+
+NOUNS = frozenset(workload.NOUNS)
 
 
 def generate(folder: Path, images: int) -> None:
-    from captionplan.vision.features import write_features
-
-    if not (folder / "features.h5").exists():
-        write_features(
-            folder / "features.h5", workload.UNLABELLED, workload.images(images, workload.UNLABELLED)
-        )
-    held_out = round(5000 * images / COCO)
+    rng, held_out, entries = np.random.default_rng(0), round(5000 * images / COCO), []
     splits = ["val"] * held_out + ["test"] * held_out + ["train"] * (images - 2 * held_out)
-    entries = [
-        {
-            "cocoid": i,
-            "split": split,
-            "sentences": [{"raw": c, "tokens": c.split()} for c in workload.captions(i)],
-        }
-        for i, split in enumerate(splits)
-    ]
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "features.tsv").open("w") as table, (folder / "trees.txt").open("w") as trees:
+        for image, split in enumerate(splits):
+            corners = rng.uniform(0, 200, (workload.REGIONS, 2))
+            arrays = np.hstack([corners, corners + 200]), rng.random((workload.REGIONS, WIDTH))
+            cells = [base64.b64encode(own.astype(np.float32)).decode() for own in arrays]
+            print(image, 640, 480, workload.REGIONS, *cells, sep="\t", file=table)
+            captions = workload.captions(image)
+            print(*map(tree, captions), sep="\n", file=trees)
+            entries.append({"cocoid": image, "split": split, "sentences": [{"raw": own} for own in captions]})
     (folder / "karpathy.json").write_text(json.dumps({"images": entries}))
 
 
-def child(*arguments: object) -> dict[str, Any]:
-    """Run a function of this file in a new process, as a user's command would be."""
+def timed(name: str, *arguments: object, stop_at: Path | None = None) -> None:
+    """One command. With `stop_at`, it is told to stop soon after that file appears."""
     started = time.monotonic()
-    process = subprocess.Popen(
-        [sys.executable, __file__, "--child", *map(str, arguments)], stdout=subprocess.PIPE
-    )
-    printed = process.stdout.read().splitlines() if process.stdout else []
+    command = [sys.executable, "-m", "captionplan", *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    if stop_at:
+        while not stop_at.exists() and not os.waitid(
+            os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT
+        ):
+            time.sleep(0.2)
+        time.sleep(3)
+        os.kill(process.pid, signal.SIGTERM)
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{arguments[0]} failed")
-    report = json.loads(printed[-1]) if printed else {}
-    ended = report.pop("at", time.monotonic())
-    return {"seconds": round(ended - started, 1), "peak_gb": round(usage.ru_maxrss / 1e6, 2)} | report
+    if status and not stop_at:
+        sys.exit(f"{name} failed")
+    seconds = usage.ru_utime + usage.ru_stime
+    took = time.monotonic() - started
+    print(f"{name:<34}{took:6.0f} s{seconds:6.0f} s of CPU{usage.ru_maxrss / 1e6:6.2f} GB", flush=True)
 
 
-def prepare(folder: Path) -> None:
-    from captionplan.data.prepare import ParsingOptions, prepare
-
-    prepare(
-        [folder / "karpathy.json"],
-        folder / "features.h5",
-        {},
-        folder,
-        overwrite=True,
-        parsing=ParsingOptions("none"),
-    )
-
-
-def untrained(folder: Path) -> None:
-    """A checkpoint for SCST to start from, without the days of training."""
-    from captionplan.data.dataset import Dataset
-    from captionplan.models.catalogue import method_of
-    from captionplan.models.checkpoint import Checkpoint
-    from captionplan.runtime.hardware import default_device, resolved
-    from captionplan.training.recipes import load_recipe
-
-    dataset, recipe = Dataset.load(folder), load_recipe("hsplan-coco")
-    kind, words = dataset.features.kind, dataset.vocabulary
-    weights = method_of(recipe).build(kind, words.words, None).state_dict()
-    cost = {"stage": "joint", "precision": resolved(recipe.precision, default_device())}
-    made = {"inventory": None, "seen": {}, "scaling": None, "validation": {"val/CIDEr-D": 0.0}}
-    rest = {"kind": kind, "weights": weights, "cost": [cost], "tagger": dataset.features.tagger}
-    Checkpoint("joint", "", None, recipe.whole(), dataset.reference, words, **made, **rest).save(
-        folder / "start.ckpt"
-    )
-
-
-def _train(folder: Path, after_a_step: Any, overrides: list[str], init: Path | None = None) -> None:
-    from captionplan.models.stages.stage import Stage
-    from captionplan.training.recipes import load_recipe
-    from captionplan.training.train import train
-
-    Stage.on_train_batch_end = after_a_step
-    recipe = load_recipe("hsplan-coco", [*overrides, "checkpoint_seconds=1e9"])
-    train(recipe, folder, folder / "run", init=init, overwrite=True)
-
-
-def _finish(**report: object) -> None:
-    print(json.dumps(report))
-    raise SystemExit(0)
-
-
-def first_step(folder: Path) -> None:
-    _train(folder, lambda *_: _finish(at=time.monotonic()), [])
-
-
-def first_scst_step(folder: Path) -> None:
-    _train(folder, lambda *_: _finish(at=time.monotonic()), [], folder / "start.ckpt")
-
-
-def epoch(folder: Path) -> None:
-    """The process's own memory through one epoch of a tiny pointer, which reads every training image."""
-    megabytes = []
-
-    def note(stage: Any, _: object, __: object, batch: int) -> None:
-        steps = stage.trainer.num_training_batches
-        if batch + 1 in (steps // 10, steps // 2, steps):
-            megabytes.append(
-                int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1000
+def rehearse(folder: Path, images: int, recipes: list[str]) -> None:
+    features, data = folder / "features.h5", folder / "data"
+    if not (folder / "karpathy.json").exists():
+        generate(folder, images)
+    if not features.exists():
+        timed("import", "import", folder / "features.tsv", "--out", features)
+    if not (data / "dataset.json").exists():
+        given = ["--captions", folder / "karpathy.json", "--trees", folder / "trees.txt"]
+        timed("prepare, with tagger and trees", "prepare", *given, "--features", features, "--out", data)
+    for recipe in recipes:
+        (stages, changes), run = RECIPES[recipe], folder / recipe
+        for stage in stages:
+            changes = [*changes, f"{stage}.epochs=1", f"{stage}.warmup_steps=10", f"{stage}.lr=0.003"]
+            changes += [f"{stage}.fraction={min(1, TRAINED_ON / images)}"] * (
+                stage not in ("text", "planner")
             )
-        if batch + 1 == steps:
-            _finish(mb_at_a_tenth_half_and_end=megabytes)
-
-    _train(folder, note, TINY)
-
-
-def loader(folder: Path) -> None:
-    """Shuffled batches in one process: from the disk, and then the same ones from the page cache."""
-    from captionplan.data.batching import Batches
-    from captionplan.data.datamodule import CaptionDataModule
-    from captionplan.data.dataset import Dataset
-
-    for path in folder.glob("*.h5"):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    data, rates = CaptionDataModule(Batches(Dataset.load(folder), None, workload.MAX_WORDS), 10), {}
-    for name in ("images_a_second_cold", "images_a_second_cached"):
-        batches, started = data.train_dataloader(), time.monotonic()
-        rates[name] = round(
-            sum(len(batch.images) for batch in islice(batches, 300)) / (time.monotonic() - started)
-        )
-    _finish(**rates)
+        changes += ["planner.batch_size=500"] * ("planner" in stages)
+        command = ["train", recipe, "--data", data, "--run", run, *SMALL, *changes]
+        for stage in stages:
+            if stage == "joint":
+                timed(f"{recipe} {stage}, stopped", *command, "--through", stage, stop_at=run / stage / "log")
+            timed(f"{recipe} {stage}", *command, "--through", stage)
+        timed(f"{recipe} evaluate", "evaluate", run, "--data", data)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--images", type=int, nargs="+", default=[round(COCO / 10), COCO])
+    parser.add_argument("--recipes", nargs="*", choices=RECIPES, default=list(RECIPES))
     options = parser.parse_args()
     for images in options.images:
-        generate(folder := options.folder / str(images), images)
-        # The second `prepare` finds the first one's tags, and so is all but the tagger.
-        first = [] if any(folder.glob("tags-*.h5")) else [("prepare with the tagger", prepare)]
-        steps = [prepare, untrained, first_step, first_scst_step, loader, epoch]
-        for name, step in [*first, *((step.__name__, step) for step in steps)]:
-            print(images, name, child(step.__name__, folder), flush=True)
+        print(f"{images} images")
+        rehearse(options.folder / str(images), images, options.recipes)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--child"]:
-        globals()[sys.argv[2]](Path(sys.argv[3]))
-    else:
-        main()
+    main()

@@ -1,4 +1,4 @@
-"""Have OWL-ViT box more words than a dataset does: `python experiments/label_boxes.py DATASET PHOTOS OUT.tsv`.
+"""Have OWL-ViT box more words: `python experiments/label_boxes.py DATASET PHOTOS OUT.tsv`.
 
 It looks in the training photos for their captions' nouns, and for the default labels. `prepare --boxes` reads
 the table. Its boxes are model-labelled.
@@ -19,7 +19,13 @@ from captionplan.vision.labels import OBJECTS, read_labels
 from captionplan.vision.owlvit import Detector, DetectorSettings, suppress
 from captionplan.vision.photos import find_photos, read_photo
 
-FEWEST_PHOTOS = 3  # whose captions have a noun
+FEWEST_PHOTOS, FEWEST_FOUND = 3, 5  # whose captions have a noun, and in which it gets a box
+# The detector would box whatever stands out. These are left out, as is "baseball", which is mostly the sport.
+NOT_THINGS = {"couple of", *"""
+air back background base baseball bottom bunch center corner dark end fenced foreground game grassy group item
+line little lot match middle open photo photograph picture pitch place polar public row school selfie several
+show side stop stunt trick video view wild winter
+""".split()}  # fmt: skip  # noqa: SIM905
 NAMED, UNNAMED = 0.04, 0.2  # the least score of a thing that a caption names, and of any other
 NEAR_THE_BEST = 0.6  # the share of the best box's score that another needs
 
@@ -42,20 +48,28 @@ def label(data: Path, folder: Path, out: Path) -> None:
 
     settings = replace(DetectorSettings(), overlap=0.3, regions=4, regions_a_label=4)
     detector = Detector(settings, names, ["plain"])
+    rows = []
+    for batch in track(in_batches(list(captions), detector.batch_size), "Photos", len(captions), len):
+        found = detector.scores({photo: read_photo(photos[photo]) for photo in batch})
+        for photo, boxes, scores in zip(batch, *found, strict=True):
+            for number, (name, own) in enumerate(zip(names, scores.T, strict=True)):
+                is_plain = name in labels and scores[own.argmax()].argmax() == number
+                if own.max() >= (NAMED if name in named[photo] else UNNAMED if is_plain else 2):
+                    kept = [
+                        at
+                        for at in suppress(boxes, own, own * 0, settings)
+                        if own[at] >= NEAR_THE_BEST * own.max()
+                    ]
+                    rows += [[photo, name, *(f"{x:.3f}" for x in (*boxes[at], own[at]))] for at in kept]
+    write(rows, out)
+
+
+def write(rows: list[list[str]], out: Path) -> None:
+    found_in = Counter(name for _, name in {(photo, name) for photo, name, *_ in rows})
     with out.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, delimiter="\t")
         table.writerow(["image", "class", "x1", "y1", "x2", "y2", "score"])
-        for batch in track(in_batches(list(captions), detector.batch_size), "Photos", len(captions), len):
-            found = detector.scores({photo: read_photo(photos[photo]) for photo in batch})
-            for photo, boxes, scores in zip(batch, *found, strict=True):
-                for number, (name, own) in enumerate(zip(names, scores.T, strict=True)):
-                    is_named, best = name in named[photo], own.max()
-                    if best < (NAMED if is_named else UNNAMED):
-                        continue
-                    if is_named or (name in labels and scores[own.argmax()].argmax() == number):
-                        for at in suppress(boxes, own, own * 0, settings):
-                            if own[at] >= NEAR_THE_BEST * best:
-                                table.writerow([photo, name, *(f"{x:.3f}" for x in (*boxes[at], own[at]))])
+        table.writerows(row for row in rows if found_in[row[1]] >= FEWEST_FOUND and row[1] not in NOT_THINGS)
 
 
 if __name__ == "__main__":

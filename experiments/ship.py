@@ -15,10 +15,15 @@ from captionplan.models.wordplan.network import WordPlan
 from captionplan.training.loading import load_method
 from captionplan.vision import siglip2
 from captionplan.vision import siglip2 as windows
+from captionplan.vision.locator import SHIPPED as SHIPPED_LOCATOR
 
 
 def ship(run: Path) -> None:
     model = load_method(run)
+    if locator := getattr(model.network, "locator", None):
+        save_file({name: own.contiguous() for name, own in locator.state_dict().items()}, SHIPPED_LOCATOR)
+        print(f"{SHIPPED_LOCATOR}: {SHIPPED_LOCATOR.stat().st_size / 1e6:.1f} MB")
+        return
     if isinstance(model.network, WordPlan):
         with model.computing():
             rewrite_library(model.network, model.recipe.data.max_words)

@@ -6,6 +6,8 @@ model:
   feed_forward: 512
   dropout: 0.2
   feature_dropout: 0.6
+text:
+  lr: 2.0e-3
 captioner:
   epochs: 10
   passes: 1

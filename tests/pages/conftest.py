@@ -3,6 +3,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 import uvicorn
+from playwright.sync_api import expect
 
 from captionplan.pages.live.album import Album
 from captionplan.pages.live.server import listen, make_app
@@ -33,3 +34,31 @@ def start(painter, tmp_path):
             return servers.enter_context(_running(make_app(Studio(runs), album, "127.0.0.1")))
 
         yield run
+
+
+@pytest.fixture
+def browse(browser):
+    """The test fails if the page asks anything of another server, or its script does."""
+    page, faults = browser.new_context(viewport={"width": 375, "height": 700}).new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+
+    def go(address):
+        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+        page.goto(address)
+        return page
+
+    yield go
+    page.context.close()
+    assert not faults
+
+
+@pytest.fixture
+def address(start, painter):
+    return start([painter / "photos" / name for name in ("red0.png", "red1.png")])
+
+
+@pytest.fixture
+def page(browse, address):
+    page = browse(address)
+    expect(page.locator(".caption")).to_contain_text("dog")
+    return page

@@ -4,28 +4,11 @@ import shutil
 from dataclasses import replace
 
 import httpx
-import pytest
 from playwright.sync_api import expect
 
 from captionplan.vision import catalogue
 
 MARKUP = "<img src=x onerror=document.title=1>"
-
-
-@pytest.fixture
-def browse(browser):
-    """The test fails if the page asks anything of another server, or its script does."""
-    page, faults = browser.new_context(viewport={"width": 375, "height": 700}).new_page(), []
-    page.on("pageerror", lambda error: faults.append(error))
-
-    def go(address):
-        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
-        page.goto(address)
-        return page
-
-    yield go
-    page.context.close()
-    assert not faults
 
 
 def enter(page, form, text):
@@ -139,18 +122,6 @@ def test_two_models_stand_side_by_side_and_compcap_shows_its_tree(
     expect(second.locator(".tree")).to_contain_text("a hat")
     expect(second.locator(".phrases small").first).to_have_text("typed")
     expect(page.locator(".caption").first).to_contain_text("dog")
-
-
-@pytest.fixture
-def address(start, painter):
-    return start([painter / "photos" / name for name in ("red0.png", "red1.png")])
-
-
-@pytest.fixture
-def page(browse, address):
-    page = browse(address)
-    expect(page.locator(".caption")).to_contain_text("dog")
-    return page
 
 
 def stored(address):

@@ -1,4 +1,4 @@
-"""`doctor`: what this machine has, and whether every method gives the CPU's results on each of its devices."""
+"""`doctor`: what this machine has, and whether each of its devices gives the CPU's results."""
 
 import json
 import os
@@ -104,7 +104,7 @@ def _machine(gpus: int) -> dict[str, Any]:
         "libraries": {
             name: metadata.version(name) for name in ("torch", "lightning", "transformers", "numpy", "h5py")
         },
-        "cpu": f"{torch.cpu.get_capabilities().get('cpu_name', 'unknown')}, {torch.get_num_threads()} threads",
+        "cpu": f"{torch.cpu.get_capabilities().get('cpu_name')}, {torch.get_num_threads()} threads",
         "driver": driver or "none",
         "cuda": torch.version.cuda or "not in this torch",
         "devices": [f"{own.name} ({own.total_memory / 1e9:.0f} GB)" for own in cards]

@@ -1,4 +1,4 @@
-"""`reproduce`: from the published downloads to the studies of both papers' tables. See docs/reproducing.md."""
+"""`reproduce`: from the published downloads to both papers' tables. See docs/reproducing.md."""
 
 import shutil
 from collections import Counter
@@ -113,7 +113,8 @@ class Reproduction:
             yield from self._disk()
             if self._parser is None:
                 yield (
-                    "CompCap and two baselines need a parser. Run `python -c \"import stanza; stanza.download('en')\"`, "
+                    "CompCap and two baselines need a parser. "
+                    "Run `python -c \"import stanza; stanza.download('en')\"`, "
                     "or install spaCy and its en_core_web_sm. `--parser none` leaves their rows out."
                 )
             elif self.parsing.trees and not self.parsing.trees.is_file():
@@ -141,7 +142,7 @@ class Reproduction:
             )
         there = next(path for path in (self.data.absolute(), *self.data.absolute().parents) if path.exists())
         if needed > (free := shutil.disk_usage(there).free):
-            yield f"{self.data} needs about {needed / 1e9:.0f} GB, and has {free / 1e9:.0f}. Make room, or give --data."
+            yield f"{self.data} needs {needed / 1e9:.0f} GB, and has {free / 1e9:.0f}. Make room there."
 
     @cached_property
     def _parser(self) -> ParsingOptions | None:
@@ -207,11 +208,9 @@ class Reproduction:
         counts = Counter(word for own in described for text in own.references for word in tokenize(text))
         words = " ".join(word for word, count in counts.items() if count >= 5)
         images.append(CaptionedImage(len(images), "train", 0, [words or "a"]))
-        trees, captions = (
-            self._parser and tree_source(self._parser),
-            [c for own in sample for c in own.references],
-        )
-        trees = trees and GivenTrees(trees.name, filter(None, trees.parse(captions)))
+        parser = tree_source(self._parser) if self._parser else None
+        captions = [caption for own in sample for caption in own.references]
+        trees = GivenTrees(parser.name, filter(None, parser.parse(captions))) if parser else None
         write_dataset(folder, FeatureFile(folder / "features.h5"), images, 1, source=trees)
         return Dataset.load(folder)
 

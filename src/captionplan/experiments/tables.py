@@ -90,7 +90,7 @@ class Table:
 
 
 def tables_of(records: Sequence[Record], reference: str | None = None) -> list[Table]:
-    """A table holds one split of one dataset, whose features may differ within a study. Quoted ones come last."""
+    """A table holds one split of one dataset, however a study's rows made it. Quoted ones come last."""
     groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
     images = {
         (r.dataset["fingerprint"], r.split): [str(e.get("image_id")) for e in r.captions]

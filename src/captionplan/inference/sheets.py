@@ -205,8 +205,8 @@ class ServerSheet(Sheet):
         odd = [image for image in images if not cls._PHOTO.search(image)]
         if odd or not images:
             raise InputError(
-                "A .zip is for COCO's server, which takes the photos of val2014 and test2014 under their own "
-                f"names, such as COCO_val2014_000000000042.jpg. {f'{odd[0]} is not one. ' if odd else ''}Give those."
+                "A .zip is for COCO's server. Give the photos of val2014 and test2014 under their own "
+                f"names, such as COCO_val2014_000000000042.jpg, and not {odd[0] if odd else 'stored images'}."
             )
 
     def cells(self, entry: Entry) -> dict[Any, Any]:

@@ -18,7 +18,7 @@ from captionplan.vision.image import overlaps, with_union
 
 
 class Grounding:
-    """Pointing is the share of steps whose box's centre is on the thing. IoU-50 overlap it by half or more."""
+    """The shares of steps whose box has its centre on the thing, and that overlap it by half."""
 
     name = "Grounding"
 

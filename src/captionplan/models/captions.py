@@ -14,7 +14,7 @@ from captionplan.text.tokens import as_text, as_words, tokenize
 from captionplan.vision.image import FeatureKind, ImageFeatures, overlaps
 from captionplan.vision.photos import Photo
 
-# A plan as people see it and type it: `dog,grass`, `#0,#4`, `@0.1:0.5:0.4:0.9`, or the steps of an earlier result.
+# A plan as people see it and type it: `dog,grass`, `#0,#4`, `@0.1:0.5:0.4:0.9`, or a result's steps.
 
 MAX_THINGS, MAX_WORDS = 6, 4  # in a plan that the caption is held to, and in a thing's name
 
@@ -54,7 +54,7 @@ class ScoredStep(PlanStep):
 
 @dataclass(frozen=True)
 class Pointed(PlanStep):
-    """A place that a person gave, with or without its word. Its `box` is in fractions, and a point's has two."""
+    """A place that a person gave, perhaps with its word. `box` is in fractions, and a point has two."""
 
     def __str__(self) -> str:
         return f"{self.label}@{':'.join(f'{edge:g}' for edge in self.box or ())}"
@@ -115,7 +115,7 @@ def _place(text: str) -> list[float]:
     is_ordered = len(place) == 2 or (len(place) == 4 and place[0] < place[2] and place[1] < place[3])
     if not (is_ordered and all(0 <= edge <= 1 for edge in place)):
         raise InputError(
-            f"A place is @left:top:right:bottom or @x:y, as fractions of the photo from 0 to 1, not @{text[:60]}."
+            f"A place is @left:top:right:bottom or @x:y, in fractions from 0 to 1, not @{text[:60]}."
         )
     return place
 

@@ -60,9 +60,7 @@ def gallery(
     title = f"Captions by {' and '.join(names)}"
     notes = [*_steering(request, dropped), *_notes(models, names, subjects, scores, len(order))]
     if unread:
-        notes.append(
-            f"Left out, or drawn without the photo, since it cannot be read: {', '.join(map(ids.__getitem__, unread))}."
-        )
+        notes.append(f"These photos cannot be read: {', '.join(ids[image] for image in unread)}.")
     write_text(out, gallery_page(cards, title, notes))
 
 

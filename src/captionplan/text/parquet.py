@@ -27,7 +27,7 @@ def split_words(shard: Path) -> list[str]:
 
 
 def rows(shard: Path, with_photos: bool = False) -> Iterator[tuple[dict[str, Any], tuple[str, bytes] | None]]:
-    """Each record, and `with_photos` the name and the bytes of its photo. In the record, that is only its name."""
+    """Each record, which only names its photo, and `with_photos` that name with the photo's bytes."""
     import pyarrow as pa  # slow to import
     import pyarrow.parquet as pq
 

@@ -102,7 +102,7 @@ _OTHER_WAYS = "or use --parser-model DIR, --parser spacy or --trees FILE"
 
 def installed(folder: Path | None = None) -> bool:
     """Whether an English constituency model is in `folder`, or else where stanza keeps its models."""
-    return any((folder or _default_folder()).glob("en/constituency/*.pt"))
+    return bool(find_spec("stanza")) and any((folder or _default_folder()).glob("en/constituency/*.pt"))
 
 
 class StanzaParser:

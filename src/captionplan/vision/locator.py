@@ -99,7 +99,7 @@ class Locator(nn.Module):
         return bytes(self.spelling.tolist()).decode().split("\n")
 
     def forward(self, patches: Tensor, words: Tensor, image: Tensor) -> Sightings:
-        """Each of `words` [Q, F] is looked for in its `image` [Q] among `patches` [B, P, F], of any length."""
+        """Each of `words` [Q, F] is looked for in its `image` [Q] among `patches` [B, P, F]."""
         patches = F.normalize(patches.float(), dim=-1) - self.mean
         words = F.normalize(words.float() - self.vectors.float().mean(dim=0), dim=-1)
         places, rows = centres(patches.shape[1], patches.device), torch.arange(len(words))

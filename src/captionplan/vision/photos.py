@@ -53,7 +53,7 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
 def find_photos(folder: Path) -> dict[str, Path]:
-    """The photos in `folder` and below it, by id: the path inside the folder. Or else those in its Parquet."""
+    """The photos in `folder` and below it, by id: the path inside it. Or else those in its Parquet."""
     if folder.is_file() and parquet.shards(folder):
         return _unpacked(folder)
     if not folder.is_dir():

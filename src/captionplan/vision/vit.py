@@ -61,7 +61,7 @@ class ViT:
         return pooled + self._mlp("head.mlp", self._norm("head.layernorm", pooled))
 
     def each(self, patches: Tensor) -> Tensor:
-        """[B, P, D] what the head's attention gives for each patch alone, which lies in the text tower's space."""
+        """[B, P, D] the head's attention to each patch alone, which lies in the text tower's space."""
         weight, bias = (
             self.weights[f"head.attention.in_proj_{part}"].chunk(3)[2] for part in ("weight", "bias")
         )

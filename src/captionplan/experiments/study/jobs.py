@@ -211,12 +211,12 @@ class Expansion:
             )
             own = [f"model.width={model.model['width']}", f"captioner.epochs={max(epochs, 1)}", *own]
         keys = flatten(self._load(row, point, own).whole())
-        shared = [change for change in self.shared if _key(change) in keys]
-        changes = [*shared, *own]
+        common = [change for change in self.shared if _key(change) in keys]
+        changes = [*common, *own]
         if "seed" in map(_key, changes):
             raise InputError("A study sets the seed itself. Use `seeds`, or --seeds.")
-        self._fitted.update(shared)
-        self._applied.update(change for change in shared if _key(change) not in map(_key, own))
+        self._fitted.update(common)
+        self._applied.update(change for change in common if _key(change) not in map(_key, own))
         recipe = self._load(row, point, changes)
         swept = any(
             set(Template(text).get_identifiers()) & set(point) for text in [row.recipe or "", *changes]

@@ -66,7 +66,7 @@ class Run:
         return next((other for other in others if other.finished and other.settings() == spec.settings), None)
 
     def finish(self, devices: Devices, overwrite: bool) -> None:
-        """Rows that run at once take turns at a run that they share, and at a stage, which is trained once."""
+        """Rows that run at once take turns at a shared run, and at a stage, which is trained once."""
         with turn(self.folder / ".turn"):
             specs = self.specs
             with lock(self.folder):

@@ -173,7 +173,7 @@ class Locating:
 
     @cached_property
     def _nameable(self) -> tuple[list[str], Tensor, Tensor]:
-        """The things whose words are all plan words, their vectors, and [Q, 2] the first and last of those."""
+        """The things made of plan words, their vectors, and [Q, 2] the first and last of those words."""
         things = [word for word, is_one in self.is_thing.items() if is_one and word == singular(word)]
         names = [
             name

@@ -100,7 +100,7 @@ class LocatorStage(Stage[LocatorSettings]):
         side = round(patches.shape[1] ** 0.5)
         # Drawn for the whole batch, so that an image is asked the same on whichever rank it is.
         draws = torch.rand(share.images, 1 + len(self.kin), generator=self.generator)[share.first_image :]
-        names, owners, boxes = [], [], [np.zeros((MOST_BOXES, 4), np.float32)]
+        names, owners, boxes = list[int](), list[int](), [np.zeros((MOST_BOXES, 4), np.float32)]
         for i, lesson in enumerate(map(self._lesson, images)):
             race = -draws[i, 1:].clamp(min=1e-9).log()
             weights = {name: 1 if name in lesson.named else settings.unnamed for name in lesson.boxes}

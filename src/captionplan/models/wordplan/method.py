@@ -169,7 +169,7 @@ class WordPlanMethod(Method[WordPlan]):
             raise InputError(f"The plan for {picture.id}: {error}") from error
 
     def things_at(self, picture: Picture, *place: float) -> list[PlanStep]:
-        if self.locating and picture.regions.patches is not None:
+        if picture.regions.patches is not None and self.locating:
             return self.locating.at(picture, place)
         return super().things_at(picture, *place)
 
@@ -205,7 +205,7 @@ class WordPlanMethod(Method[WordPlan]):
 
     def _placed(self, picture: Picture, made: Caption) -> Caption:
         """A window is too coarse to be any word's box."""
-        if self.locating and picture.regions.patches is not None:
+        if picture.regions.patches is not None and self.locating:
             return self.locating.placed(picture, made)
         is_windows = self.checkpoint.kind.source["name"] == siglip2.SOURCE
         return made if is_windows else placed_by_labels(self, picture, made)

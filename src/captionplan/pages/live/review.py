@@ -59,7 +59,7 @@ class Review:
                     time.sleep(pause)
                 key, made = self._key(entry), None
                 with suppress(InputError, OSError):  # the page says why, when the photo is opened
-                    asked = Steering(photo=entry.id, model=key[0])
+                    asked = Steering.model_validate({"photo": entry.id, "model": key[0]})
                     made = self.models.submit(self.studio.captions, entry, asked).result().captions[0]
                 self._made[key] = made
 

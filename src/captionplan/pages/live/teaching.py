@@ -24,7 +24,7 @@ from captionplan.training.finetune import DATA, TRAINING
 class Lesson(BaseModel):
     state: Literal["idle", "running", "done", "failed", "cancelled"] = "idle"
     message: str = ""
-    model: str | None = Field(None, description="The tuned one, which is then the default.")
+    model: str | None = Field(default=None, description="The tuned one, which is then the default.")
 
 
 class Teaching:
