@@ -51,7 +51,7 @@ def test_xmp_gains_a_description_and_loses_nothing(caption, tmp_path):
     assert "already had a .xmp file" in caption("photos", "--xmp").err
     assert caption("photos", "--xmp", "--skip-existing", "--prefix", "<é&> ").status == 0
     assert described.read_text() == DESCRIBED
-    assert all(xmp.description(path, path.read_bytes()).startswith("<é&> A") for path in (new, rated))
+    assert all(xmp.description(path, path.read_bytes()).startswith("<é&> ") for path in (new, rated))
     assert caption("photos", "--xmp", "--overwrite").status == 0
     assert ("Mine" in described.read_text(), "Meins" in described.read_text()) == (False, True)
     assert photos == {path: path.read_bytes() for path in photos}

@@ -52,7 +52,7 @@ def test_a_removed_step_that_is_still_said_offers_its_ban(page):
 
 
 def test_the_correction_is_a_few_tabs_away_and_messages_name_no_flag(page):
-    for _ in range(6):
+    for _ in range(5):
         page.keyboard.press("Tab")
     expect(page.locator("#correction")).to_be_focused()
     enter(page, ".add-ban", "?")
@@ -124,7 +124,7 @@ def test_the_unsure_come_next_and_every_caption_is_saved_without_loss(album):
     assert [(folder / f"red{n}.txt").read_text() for n in (3, 6)] == ["someone's", "a puppy\n"]
     page.click("[data-form=xmp]")
     expect(page.locator("#exported")).to_have_text("Saved 7.")
-    assert xmp.description(path := folder / "red6.png.xmp", path.read_bytes()) == "a puppy"
+    assert xmp.description(folder, (folder / "red6.png.xmp").read_bytes()) == "a puppy"
     with page.expect_download() as download:
         page.click("[data-form=csv]")
     rows = download.value.path().read_text(encoding="utf-8-sig").splitlines()
