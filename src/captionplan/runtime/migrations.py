@@ -23,7 +23,7 @@ _TUNING = dict(  # noqa: C408
     recognised=0.2, typed_probability=0.6, typed_beam=6, seen=0.25, sure_enough=0.05,
 )
 _LOCATING = dict(  # noqa: C408
-    shown_from=0.02, one_of_several=0.25, shortlist=16, likeness_weight=30.0, shortlist_weight=0.3,
+    shown_from=0.02, one_of_several=0.25, shortlist=16, likeness_weight=30.0, planner_weight=1.0,
     overlap_weight=4.0,
 )
 _FOR_WINDOWS = ("margin", "lead_weight", "least_probability")  # in `tuning`, before there was a locator

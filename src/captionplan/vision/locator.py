@@ -18,7 +18,7 @@ from captionplan import shipped
 
 SHIPPED = shipped.FOLDER / "locator-1.safetensors"
 WIDTH, DILATIONS = 64, (1, 2, 3)
-BEST_PATCHES = 4  # whose boxes are averaged, where they agree
+VOTERS = 24  # the best patches, which choose a word's box
 SAME_THING = 0.4  # the overlap from which two boxes are taken for one
 
 
@@ -55,11 +55,14 @@ class Sightings(NamedTuple):
         chances, rows = self.scores.softmax(dim=1), torch.arange(len(self.scores))
         boxes, shares = [], []
         for _ in range(count):
-            first = self.boxes[rows, chances.argmax(dim=1)][:, None]
+            # The best patches vote for boxes that overlap theirs by half. The winner's voters are averaged.
+            weights, patches = chances.topk(min(VOTERS, chances.shape[1]))
+            offered = self.boxes[rows[:, None], patches]
+            votes = (10 * overlap(offered[:, :, None], offered[:, None]) - 5).sigmoid() * weights[:, None]
+            weights = F.normalize(votes[rows, votes.sum(dim=2).argmax(dim=1)], p=1, dim=1, eps=1e-30)
+            first = weights[:, None] @ offered
             same = overlap(self.boxes, first) >= SAME_THING
-            weights, patches = (chances * same).topk(min(BEST_PATCHES, chances.shape[1]))
-            weights = F.normalize(weights, p=1, dim=1, eps=1e-30)[..., None]
-            boxes.append((weights * self.boxes[rows[:, None], patches]).sum(dim=1).clamp(0, 1))
+            boxes.append(first[:, 0].clamp(0, 1))
             shares.append((chances * same).sum(dim=1))
             chances = chances * ~(same | (shared_area(self.boxes, first) > 0.8 * area(self.boxes)))
         return torch.stack(boxes, dim=1), torch.stack(shares, dim=1)

@@ -164,7 +164,7 @@ class Locating:
         here = found.scores.log_softmax(dim=1) + (near + 1e-30).log()
         boxes = (here.softmax(dim=1)[..., None] * found.boxes).sum(dim=1).clamp(0, 1)
         scores = (
-            here.logsumexp(dim=1) + F.logsigmoid(found.present) + settings.shortlist_weight * first[chosen]
+            here.logsumexp(dim=1) + 2 * F.logsigmoid(found.present) + settings.planner_weight * likely[chosen]
         )
         if len(place) == 4:
             scores, boxes = scores + settings.overlap_weight * overlap(boxes, box), box.expand_as(boxes)

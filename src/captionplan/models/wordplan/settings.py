@@ -95,7 +95,7 @@ class LocatingSettings:
     one_of_several: float = bounded(0.25, 0, 1)  # the share of the best box's score, for a plural's others
     shortlist: int = bounded(16, 1, 200)  # of the words that are looked for, when a place is to be named
     likeness_weight: float = bounded(30.0, 0)  # of a word's cosine with the place, beside its log-probability
-    shortlist_weight: float = bounded(0.3, 0)  # of those two, beside what the locator then finds
+    planner_weight: float = bounded(1.0, 0)  # of that log-probability, beside what the locator then finds
     overlap_weight: float = bounded(4.0, 0)  # of a word's box's overlap with the one that was given
 
 
