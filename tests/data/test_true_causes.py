@@ -29,7 +29,6 @@ def dumped(save):
     ("content", "what"),
     [
         (pickle.dumps(CAPTIONS), "a Python pickle"),
-        (b"PAR1\x15\x04\x15\xa0", "a Parquet table"),
         (dumped(lambda file: np.save(file, np.ones(2))), "a NumPy array"),
         (dumped(lambda file: np.savez(file, a=np.ones(2))), "a file of NumPy arrays"),
         (dumped(lambda file: torch.save({"a": torch.ones(2)}, file)), "a PyTorch file"),
@@ -41,6 +40,12 @@ def test_a_binary_file_is_named(tmp_path, content, what):
     for read in (references, lambda path: read_split_list(path, "val", bool)):
         with pytest.raises(InputError, match=f"is {what}, which is not read"):
             read(path)
+
+
+def test_a_parquet_file_that_is_cut_short_is_named(tmp_path):
+    (path := tmp_path / "file.bin").write_bytes(b"PAR1\x15\x04\x15\xa0")
+    with pytest.raises(InputError, match="is not a whole Parquet file"):
+        references(path)
 
 
 @pytest.mark.parametrize(

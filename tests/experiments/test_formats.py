@@ -44,7 +44,8 @@ def test_in_markdown(out):
 
 
 def test_in_the_figure(out):
-    assert ON_ONE_LINE[1] in ElementTree.parse(out / "figures" / "toy.svg").getroot().itertext()
+    text = " ".join(ElementTree.parse(out / "figures" / "toy.svg").getroot().itertext())
+    assert ON_ONE_LINE[1] in " ".join(text.split())
 
 
 def test_the_page_needs_no_other_file(out):

@@ -47,7 +47,7 @@ def test_a_gap_that_one_seed_makes_is_not_resolved():
 
 
 def test_datasets_and_splits_never_share_a_table():
-    other = {"name": "toy", "fingerprint": "0" * 16}
+    other = {"name": "another", "fingerprint": "0" * 16}
     tables = tables_of([record([1]), record([2], "b", split="val"), record([3], "c", dataset=other)])
     assert [len(table.rows) for table in tables] == [1, 1, 1]
     assert len({table.name for table in tables}) == len({table.setting for table in tables}) == 3
@@ -209,7 +209,7 @@ def test_the_best_score_is_bold_and_a_caveat_is_in_every_rendering():
     html = page([table], {})
     assert re.findall(r"\\textbf{(.*?)}", latex(table)) == re.findall("<b>(.*?)</b>", html) == [best]
     assert f"| **{best}** |" in markdown(table)
-    assert f"b is highest in CIDEr-D, with {best}. Its lead of 2.0 over a is resolved." in html
+    assert f"b is highest in CIDEr-D, with {best}. Its lead of 2.0 over a is resolved (95% interval" in html
     renderings = [html, figure(table).decode(), *(write(table) for write in FORMATS.values())]
     assert all("This favours b." in text for text in renderings)
     assert "-0.0" not in markdown(table)

@@ -23,7 +23,9 @@ def photos(tmp_path, monkeypatch):
 def job(out, says, option="skip", names=NAMES, meanwhile=lambda: None):
     """With no `out`, it writes sidecars. `meanwhile` happens after its first caption."""
     photos = {name: Path(name) for name in names}
-    places = Destinations(photos, out and Path(out), not out, option == "skip", option == "overwrite")
+    places = Destinations(
+        photos, out and Path(out), [] if out else [".txt"], option == "skip", option == "overwrite"
+    )
     with places.open():
         for i, name in enumerate(list(filter(places.lacks, names))):
             places.save(name, [{"image": name, "caption": f"{says}-{Path(name).stem}"}])

@@ -163,8 +163,19 @@ def study(
     jobs = expanded.chosen(row or []) if job is None else [expanded.jobs[job]]
     if dry_run:
         _foresee([(runner, jobs)], at_once)
-    else:
-        _run_studies([(runner, jobs, sys.argv[sys.argv.index("study") + 1 :])], at_once, job is None)
+        return
+    given = {
+        "data": data,
+        "run": run,
+        "size": size,
+        "recipe": recipe,
+        "seeds": seeds,
+        "other-data": other_data,
+    }
+    given |= {"split": split, "metrics": metrics, "objects": objects, "photos": photos, "boxes": boxes}
+    options = [f"--{key}={value}" for key, value in {**given, "cpus": cpus}.items() if value is not None]
+    arguments = [study, *(overrides or []), *options, *["--overwrite"] * overwrite]
+    _run_studies([(runner, jobs, arguments)], at_once, job is None)
 
 
 def _foresee(studies: Sequence[tuple["Runner", Sequence["Job"]]], at_once: int | None) -> None:

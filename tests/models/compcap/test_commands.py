@@ -86,7 +86,7 @@ def test_banning_and_weighting_change_the_pool(caption):
     ("options", "message"),
     [
         (["--phrase", "..."], "from 1 to 20 words"),
-        (["--phrase", "a dog", "--ban", "dog"], "Give one kind"),
+        (["--phrase", "a dog", "--ban", "dog"], "is banned. Drop one"),
         (["--weight", "dog"], "dog=2.5"),
         (["--weight", "dog=nan"], "dog=2.5"),
         (["--ban", "a,an,the"], "Ban fewer"),
