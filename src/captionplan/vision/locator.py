@@ -59,9 +59,11 @@ class Sightings(NamedTuple):
             weights, patches = chances.topk(min(VOTERS, chances.shape[1]))
             offered = self.boxes[rows[:, None], patches]
             votes = (10 * overlap(offered[:, :, None], offered[:, None]) - 5).sigmoid() * weights[:, None]
-            weights = F.normalize(votes[rows, votes.sum(dim=2).argmax(dim=1)], p=1, dim=1, eps=1e-30)
+            winner = votes.sum(dim=2).argmax(dim=1)
+            weights = F.normalize(votes[rows, winner], p=1, dim=1, eps=1e-30)
             first = weights[:, None] @ offered
             same = overlap(self.boxes, first) >= SAME_THING
+            same[rows, patches[rows, winner]] = True  # so that the first share is never 0
             boxes.append(first[:, 0].clamp(0, 1))
             shares.append((chances * same).sum(dim=1))
             chances = chances * ~(same | (shared_area(self.boxes, first) > 0.8 * area(self.boxes)))
