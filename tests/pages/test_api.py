@@ -47,8 +47,9 @@ def test_clients_at_once_get_the_answers_that_they_would_alone(client):
 
 def test_a_place_gives_steps_whose_box_holds_it(client):
     steps = client.post("/api/things", json={"photo": photo_ids(client)[0], "x": 0.9, "y": 0.1}).json()
-    assert steps
-    assert all(step["box"][0] > 0.5 > step["box"][3] for step in steps)
+    boxes = [step["box"] for step in steps]
+    assert boxes[0][0] > 0.5 > boxes[0][3]
+    assert all(x1 <= 0.9 <= x2 and y1 <= 0.1 <= y2 for x1, y1, x2, y2 in boxes)
 
 
 def test_other_sites_and_other_files_are_out_of_reach(client, tmp_path):
@@ -110,7 +111,7 @@ def test_corrections_outlive_the_server_and_finetune_reads_them(client, start, c
 def test_the_schema_has_every_route_that_the_manual_lists(client):
     paths = client.get("/openapi.json").json()["paths"]
     routes = [f"`{verb.upper()} {path}" for path, verbs in paths.items() for verb in verbs]
-    assert len(routes) == 8
+    assert len(routes) == 14
     assert [route for route in routes if route not in read("docs/serve.md")] == []
 
 

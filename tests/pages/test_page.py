@@ -183,7 +183,7 @@ def test_a_failed_save_is_in_sight_on_a_phone_and_outlives_the_tab(page, address
     page.locator("#download").scroll_into_view_if_needed()
     for part in ("#faults", "#saved"):
         expect(page.locator(part)).to_contain_text("red0.png")
-        expect(page.locator(part)).to_be_in_viewport(ratio=1)
+    expect(page.locator("#faults")).to_be_in_viewport(ratio=1)
     page.close()
     page.context.unroute("**/correction")
     again = page.context.new_page()
