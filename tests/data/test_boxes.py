@@ -25,6 +25,7 @@ def things(path, size=(200, 100)):
         "image\tclass\tx1\ty1\tx2\ty2\n7.jpg\tdog\t0.1\t0.2\t0.5\t1\n",
         "\ufeffMy boxes\r\n\r\nImage;Label;X1;Y1;X2;Y2\r\n7.jpg;Dog;0,1;0,2;0,5;1\r\n;;;;;\r\n",
         "filename,width,height,class,xmin,ymin,xmax,ymax\n7.jpg,400,200,dog,40,40,200,200\n",
+        "image,class,class_name,x1,y1,x2,y2\n7.jpg,17,dog,0.1,0.2,0.5,1\n",
         "id,image_id,category,x,y,w,h\n99,7,dog,20,20,80,80\n",
         "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,image_height\ndog,1,2,4,8,7.jpg,10,10\n",
         "image,class,left,top,right,bottom\n7.jpg,dog,20,20,100,100\n8.jpg,,,,,\n",
@@ -113,3 +114,19 @@ def test_hs_plan_learns_the_true_plans_unless_told_to_guess(cli, dataset, tmp_pa
     )
     assert true.plans.values.tolist() == [len(dataset.stored(i).boxes) - 1 for i in range(len(lines))]
     assert guessed.plans[0].tolist() == dataset.plans[0].tolist()
+
+
+def test_one_box_past_the_edge_leaves_the_rest_in_fractions(tmp_path):
+    (path := tmp_path / "b.csv").write_text(
+        "image,class,x,y,w,h\n6,cat,0.7,0.5,0.4,0.2\n7,dog,0.1,0.2,0.4,0.8"
+    )
+    assert things(path)["7", "dog"] == [DOG]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [("17,0.1,0.1,0.2,0.2", "are numbers"), ("dog,0.5,0.5,0.9,0.9", "centres")]
+)
+def test_numbered_classes_and_centres_are_named(tmp_path, row, cause):
+    (path := tmp_path / "b.csv").write_text(f"image,class,x,y,w,h\n7,{row}")
+    with pytest.raises(InputError, match=cause):
+        things(path)

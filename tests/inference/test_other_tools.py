@@ -4,12 +4,14 @@ import json
 import shutil
 import subprocess
 import zipfile
+from xml.etree import ElementTree
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from captionplan.inference import xmp
+from captionplan.inference.sidecars import FORMS, sidecars_of
 from tests.data.test_published_forms import hub
 
 RATED = """<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?>
@@ -40,7 +42,7 @@ def test_a_prefix_and_a_suffix_are_kept_as_typed(caption, tmp_path):
         == 0
     )
     saved = [(tmp_path / "photos" / f"{n}.txt").read_text() for n in (0, 1)]
-    assert saved == ["mine", f"zxq_Toy ( {plain['caption']}, x\n"]
+    assert saved == ["mine", f"zxq_Toy ( {plain['caption'].removesuffix('.')}, x\n"]
 
 
 def test_xmp_gains_a_description_and_loses_nothing(caption, tmp_path):
@@ -116,3 +118,17 @@ def test_the_servers_zip_has_a_file_for_each_split_and_can_be_added_to(caption, 
         "captions_val2014_myresults_results.json": [42],
         "captions_test2014_myresults_results.json": [1],
     }
+
+
+def test_line_breaks_in_a_sidecars_other_fields_are_kept(tmp_path):
+    old = xmp.BLANK.replace(b'about=""', b'about="" note="one&#xA;two&#x9;&#xD;x"')
+    new = xmp.with_description(tmp_path, old, "a dog")
+    (subject,) = ElementTree.fromstring(new).iter(f"{{{xmp.RDF}}}Description")
+    assert subject.get("note") == "one\ntwo\t\rx"
+
+
+@pytest.mark.parametrize("suffix", FORMS)
+def test_a_blank_second_sidecar_hides_no_caption(tmp_path, suffix):
+    (theirs := tmp_path / f"a{suffix}").write_bytes(FORMS[suffix].with_caption(tmp_path, b"", "theirs"))
+    (tmp_path / f"a.jpg{suffix}").write_bytes(xmp.BLANK if suffix == ".xmp" else b"\n")
+    assert sidecars_of({"a": tmp_path / "a.jpg"}, suffix) == {"a": theirs}

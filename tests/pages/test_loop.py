@@ -125,6 +125,13 @@ def test_the_unsure_come_next_and_every_caption_is_saved_without_loss(album):
     page.click("[data-form=xmp]")
     expect(page.locator("#exported")).to_have_text("Saved 7.")
     assert xmp.description(folder, (folder / "red6.png.xmp").read_bytes()) == "a puppy"
+    rated, damaged = folder / "red6.png.xmp", folder / "red0.png.xmp"
+    rated.write_text(rated.read_text().replace('about=""', 'about="" rating="5"'))
+    damaged.write_text("<x")
+    page.fill("#correction", "a pup")
+    page.click("[data-form=xmp]")
+    expect(page.locator("#exported")).to_contain_text(f"Saved 6. {damaged} is not whole XML")
+    assert (xmp.description(folder, rated.read_bytes()), 'rating="5"' in rated.read_text()) == ("a pup", True)
     with page.expect_download() as download:
         page.click("[data-form=csv]")
     rows = download.value.path().read_text(encoding="utf-8-sig").splitlines()

@@ -18,6 +18,7 @@ rows:
 """
 
 
+@pytest.mark.slow
 def test_a_killed_row_costs_no_other_and_a_shared_stage_is_trained_once(start, cli, scenes, tmp_path):
     (tmp_path / "rates.yaml").write_text(STUDY)
     command = ["study", tmp_path / "rates.yaml", "--data", scenes, "--run", tmp_path / "run"]

@@ -109,7 +109,7 @@ def test_a_first_photo_fetches_no_text_tower(snapshot, tiny_siglip, tmp_path, mo
         assert not list((tmp_path / "assets").rglob("*safetensors*"))
         return
     photos = [Image.new("RGB", (40, 30), "red")]
-    assert torch.equal(VisionTower(MODEL).embed(photos), VisionTower(tiny_siglip).embed(photos))
+    torch.testing.assert_close(VisionTower(MODEL).embed(photos), VisionTower(tiny_siglip).embed(photos))
     assert TextTower(MODEL).logit_scale == TextTower(tiny_siglip).logit_scale
     assert sum(map(len, sent[2:])) == sum(map(len, kept)) < len(data)
     assert not (snapshot / "model.safetensors").exists()

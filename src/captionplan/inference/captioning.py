@@ -76,7 +76,8 @@ class Captioned:
     around: tuple[str, str] = ("", "")  # what goes before each caption, and after it
 
     def text(self, result: Caption) -> str:
-        return result.caption.join(self.around)
+        goes_on = self.around[1].lstrip().startswith(tuple(",;:.!?"))
+        return (result.caption.removesuffix(".") if goes_on else result.caption).join(self.around)
 
     @property
     def entries(self) -> list[Entry]:

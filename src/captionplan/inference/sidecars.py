@@ -22,24 +22,23 @@ OLD = ".captionplan-overwrite"  # beside sidecars, with the digest of each that 
 
 class Form(NamedTuple):
     name: Callable[[Path], Path]  # of a new one, from its photo's
-    has_caption: Callable[[Path, bytes], bool]
+    caption_in: Callable[[Path, bytes], str]
     with_caption: Callable[[Path, bytes, str], bytes]
 
 
-def _has_text(path: Path, data: bytes) -> bool:
+def _text(path: Path, data: bytes) -> str:
     try:
-        return bool(data) and any(map(trimmed, decoded(path, data)[0].splitlines()))
+        text = decoded(path, data)[0] if data else ""
     except InputError:  # in an encoding that is not certain
-        return True
+        return repr(data)
+    return text if any(map(trimmed, text.splitlines())) else ""
 
 
 FORMS = {
-    ".txt": Form(
-        lambda photo: photo.with_suffix(".txt"), _has_text, lambda _, __, text: f"{text}\n".encode()
-    ),
+    ".txt": Form(lambda photo: photo.with_suffix(".txt"), _text, lambda _, __, text: f"{text}\n".encode()),
     ".xmp": Form(
         lambda photo: photo.with_name(f"{photo.name}.xmp"),
-        lambda path, data: bool(xmp.description(path, data)),
+        xmp.description,
         xmp.with_description,
     ),
 }
@@ -51,7 +50,7 @@ def sidecars_of(photos: Mapping[str, Path], suffix: str) -> dict[str, Path]:
         raise InputError("Those photos are inside a Parquet table, so nothing can go beside them. Use --out.")
     names = {place(photo): name for name, photo in reversed(list(photos.items()))}
     photos = {name: photos[name] for name in reversed(names.values())}
-    existing = find_sidecars(photos, suffix)
+    existing = find_sidecars(photos, suffix, FORMS[suffix].caption_in)
     found = {name: existing.get(name) or FORMS[suffix].name(photo) for name, photo in photos.items()}
     check_unshared(found)
     check_unshared({name: path.resolve() for name, path in found.items()})
@@ -64,7 +63,7 @@ class Sidecars:
         written = {
             path: digest(data)
             for path in self.all.values()
-            if self.form.has_caption(path, data := content_of(path))
+            if self.form.caption_in(path, data := content_of(path))
         }
         if written and not (carry_on or overwrite):
             raise InputError(
@@ -88,7 +87,7 @@ class Sidecars:
         path = self.wanted[name]
 
         def filled(data: bytes) -> bytes:
-            kept = self.form.has_caption(path, data) and digest(data) != self.old.get(path)
+            kept = self.form.caption_in(path, data) and digest(data) != self.old.get(path)
             return data if kept else self.form.with_caption(path, data, caption)
 
         revise(path, filled)

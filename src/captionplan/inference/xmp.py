@@ -52,7 +52,19 @@ def with_description(path: Path, data: bytes, caption: str) -> bytes:
     item = child(languages, "li")
     item.setAttribute("xml:lang", "x-default")
     item.appendChild(document.createTextNode(re.sub(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]", " ", caption)))
-    return document.toxml("UTF-8") + b"\n"
+    return _written(document)
+
+
+def _written(document: Any) -> bytes:
+    """minidom writes these characters bare, and a parser would then change them. XML never has the marks."""
+    marks = {"\r": "\x01", "\n": "\x02", "\t": "\x03"}
+    for element in document.getElementsByTagName("*"):
+        for attribute in element.attributes.values():
+            attribute.value = attribute.value.translate(str.maketrans(marks))
+        for text in (own for own in element.childNodes if own.nodeType == own.TEXT_NODE):
+            text.data = text.data.replace("\r", marks["\r"])
+    references = {ord(mark): f"&#{ord(character)};" for character, mark in marks.items()}
+    return (document.toxml("UTF-8").decode().translate(references) + "\n").encode()
 
 
 def _parsed(path: Path, data: bytes) -> Any:

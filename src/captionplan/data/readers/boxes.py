@@ -22,6 +22,7 @@ Box = Sequence[float]  # x1, y1, x2, y2
 
 FORMS = "Give COCO's instances file, Flickr30k Entities' folder, or a table headed image,class,x1,y1,x2,y2."
 SLACK = 1.05  # by which a box may pass the photo's edge
+MOST_FRACTION = 2  # a table whose boxes all end before this is in fractions, though some overshoot
 
 
 class Thing(NamedTuple):
@@ -61,7 +62,7 @@ class Boxed:
             boxes = [
                 [edge / side for edge, side in zip(box, [*scale, *scale], strict=True)] for box in thing.boxes
             ]
-            if max(map(max, boxes)) > SLACK:
+            if self.in_pixels and max(map(max, boxes)) > SLACK:
                 raise InputError(
                     f"{source}: a box of {thing.words!r} lies outside {self.id}, which is {scale[0]:g} x "
                     f"{scale[1]:g}. If the photo was resized, add the columns image_width and image_height."
@@ -169,7 +170,7 @@ def _phrases(line: str, chains: dict[str | None, list[Box]]) -> Iterator[Thing]:
 # A table's columns, by their letters and digits. Each role's names are in order of preference.
 _ROLES = {
     "image": "imageid|(image|img|photo|file)(file)?(name|path)?|id",
-    "class": "(class|category|label|object)(name)?|name|word|phrase",
+    "class": "(class|category|label|object)name|name|word|phrase|(class|category|label|object)",
     "x1": "x1|xmin|left|(bbox)?x",
     "y1": "y1|ymin|top|(bbox)?y",
     "x2": "x2|xmax|right",
@@ -218,7 +219,21 @@ def _table(path: Path, text: str) -> Iterator[Boxed]:
             raise InputError(f"{place} needs an image, a class, and a box with its top left corner first.")
         image.size = (own["width"], own["height"]) if {"width", "height"} <= own.keys() else None
         boxes[name][label].append((own["x1"], own["y1"], *far))
-    in_pixels = any(max(box) > SLACK for own in boxes.values() for same in own.values() for box in same)
+    every = [box for own in boxes.values() for same in own.values() for box in same]
+    in_pixels = any(max(box) > MOST_FRACTION for box in every)
+    if every and all(label.isdigit() for own in boxes.values() for label in own):
+        raise InputError(f"The classes in {path} are numbers. Add a column `name` with their words.")
+    if "x2" not in columns and not in_pixels and _are_centres(every):
+        raise InputError(
+            f"Boxes in {path} leave their photos, unless x and y are their centres, as YOLO writes them. "
+            "Give each box's top left corner."
+        )
     for name, image in images.items():
         image.in_pixels, image.things = in_pixels, [Thing(*own) for own in boxes[name].items()]
         yield image
+
+
+def _are_centres(boxes: Sequence[Box]) -> bool:
+    halves = [(box[i], (box[i + 2] - box[i]) / 2) for box in boxes for i in (0, 1)]
+    fit = all(centre - half >= 1 - SLACK and centre + half <= SLACK for centre, half in halves)
+    return fit and any(max(box) > SLACK for box in boxes)

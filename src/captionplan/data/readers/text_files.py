@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -27,8 +27,12 @@ _TWO_SENTENCES = re.compile(r"[a-z]{3}[.!?] +[A-Z]|。.")
 Numbered = list[tuple[int, str]]
 
 
-def find_sidecars(photos: Mapping[str, Path], suffix: str = ".txt") -> dict[str, Path]:
-    """Those that exist: `dog.txt` or `dog.jpg.txt` for `dog.jpg`, in any letter case."""
+def find_sidecars(
+    photos: Mapping[str, Path],
+    suffix: str = ".txt",
+    caption_in: Callable[[Path, bytes], object] = lambda _, data: data.strip(),
+) -> dict[str, Path]:
+    """Those that exist: `dog.txt` or `dog.jpg.txt` for `dog.jpg`, in any case. A blank one hides none."""
     texts = {
         (folder, path.name.casefold()): path
         for folder in {photo.parent for photo in photos.values()}
@@ -38,7 +42,8 @@ def find_sidecars(photos: Mapping[str, Path], suffix: str = ".txt") -> dict[str,
     found = {}
     for name, photo in photos.items():
         for stem in (photo.stem if is_file_name(photo.name) else photo.name, photo.name):
-            if sidecar := texts.get((photo.parent, f"{stem}{suffix}".casefold())):
+            sidecar = texts.get((photo.parent, f"{stem}{suffix}".casefold()))
+            if sidecar and (name not in found or caption_in(sidecar, sidecar.read_bytes())):
                 found[name] = sidecar
     return found
 

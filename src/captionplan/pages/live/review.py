@@ -4,14 +4,14 @@ import csv
 import io
 import time
 from concurrent.futures import Executor
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Thread
 
 from pydantic import BaseModel, Field
 
-from captionplan.inference.caption_files import digest, revise
-from captionplan.inference.sidecars import FORMS, sidecars_of
+from captionplan.inference.caption_files import revise
+from captionplan.inference.sidecars import FORMS, Form, sidecars_of
 from captionplan.pages.live.album import Album, Entry
 from captionplan.pages.live.studio import Steering, Studio, Written
 from captionplan.runtime.errors import InputError
@@ -30,6 +30,7 @@ class Saved(BaseModel):
     written: int
     kept: int = Field(description="Sidecars that had someone else's caption, and were left as they were.")
     waiting: int = Field(description="Photos that have no caption yet.")
+    faults: list[str] = Field(description="Why a sidecar, or a correction, was not saved.")
 
 
 class Review:
@@ -37,7 +38,7 @@ class Review:
         self.studio, self.album, self.models = studio, album, models
         self.last_asked, self._thread = 0.0, Thread()
         self._made: dict[tuple[str, str], Written | None] = {}  # by model and photo
-        self._saved: dict[object, str] = {}  # the digests of the sidecars that were written here
+        self._saved: dict[Path, str] = {}  # the captions that were written to sidecars from here
 
     def go_on(self) -> Surveyed:
         """Caption the photos that are left, in the background, whenever nobody is waiting for the models."""
@@ -53,15 +54,17 @@ class Review:
         return self.studio.models.models[0].name, entry.id
 
     def _survey(self, entries: list[Entry]) -> None:
-        with suppress(RuntimeError):  # the server has stopped
-            for entry in entries:
-                while (pause := self.last_asked + QUIET_SECONDS - time.monotonic()) > 0:
-                    time.sleep(pause)
-                key, made = self._key(entry), None
-                with suppress(InputError, OSError):  # the page says why, when the photo is opened
-                    asked = Steering.model_validate({"photo": entry.id, "model": key[0]})
-                    made = self.models.submit(self.studio.captions, entry, asked).result().captions[0]
-                self._made[key] = made
+        for entry in entries:
+            while (pause := self.last_asked + QUIET_SECONDS - time.monotonic()) > 0:
+                time.sleep(pause)
+            key = self._key(entry)
+            asked = Steering.model_validate({"photo": entry.id, "model": key[0]})
+            try:
+                work = self.models.submit(self.studio.captions, entry, asked)
+            except RuntimeError:  # the server has stopped
+                return
+            # The page tells of a failure when that photo is opened.
+            self._made[key] = None if work.cancelled() or work.exception() else work.result().captions[0]
 
     def _captions(self) -> dict[Entry, tuple[str, str]]:
         """A person's caption or else the model's, and whose it is."""
@@ -83,23 +86,27 @@ class Review:
 
     def save_sidecars(self, suffix: str) -> Saved:
         """Only a caption that was saved from here is ever replaced."""
-        captions, form, written = (
-            {own.id: (own, text) for own, (text, _) in self._captions().items()},
-            FORMS[suffix],
-            0,
-        )
-        paths = sidecars_of({key: entry.path for key, (entry, _) in captions.items()}, suffix)
-        for key, path in paths.items():
-
-            def filled(data: bytes, path: Path = path, caption: str = captions[key][1]) -> bytes:
-                if form.has_caption(path, data) and digest(data) != self._saved.get(path):
-                    self._saved.pop(path, None)
-                    return data
-                self._saved[path] = digest(new := form.with_caption(path, data, caption))
-                return new
-
-            revise(path, filled)
-            written += path in self._saved
+        captions = {str(entry.path): own for entry, own in self._captions().items()}
+        paths, faults = sidecars_of({name: Path(name) for name in captions}, suffix), []
+        written = kept = 0
+        for name, path in paths.items():
+            caption, source = captions[name]
+            try:
+                revise(path, partial(self._filled, FORMS[suffix], path, caption))
+            except (InputError, OSError) as error:
+                faults.append(str(error))
+                continue
+            written, kept = written + (path in self._saved), kept + (path not in self._saved)
+            if source == "corrected" and path not in self._saved:
+                faults.append(
+                    f"Your caption is not in {path}. Empty the caption that is there, and save again."
+                )
         return Saved(
-            written=written, kept=len(paths) - written, waiting=len(self.album.entries) - len(captions)
+            written=written, kept=kept, waiting=len(self.album.entries) - len(captions), faults=faults
         )
+
+    def _filled(self, form: Form, path: Path, caption: str, data: bytes) -> bytes:
+        if form.caption_in(path, data) not in ("", self._saved.pop(path, "")):
+            return data
+        self._saved[path] = form.caption_in(path, new := form.with_caption(path, data, caption))
+        return new

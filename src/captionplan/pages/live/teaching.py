@@ -87,7 +87,9 @@ class Teaching:
                 with trusting(self._trust):
                     model = Model(out)
                 is_harmful = model.method.checkpoint.id == self.studio.first.method.checkpoint.id
-        except InputError as error:
+            elif child.returncode < 0:
+                last = "It was stopped, as happens when memory runs out. Close other programs, and try again."
+        except Exception as error:  # or else the page would wait for ever
             last = str(error)
         with self._lock:
             if self.lesson.state == "running" and model and not is_harmful:

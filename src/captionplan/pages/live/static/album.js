@@ -44,8 +44,8 @@ export class Album {
         Object.assign(document.createElement("a"), {href: "api/captions.csv", download: "captions.csv"}).click();
         return tell("");
       }
-      const {written, kept, waiting} = await call("POST", `sidecars/${form}`);
-      tell(`Saved ${written}.${kept ? ` ${kept} had a caption already, and keep it.` : ""}${waiting ? ` ${waiting} cannot be read.` : ""}`);
+      const {written, kept, waiting, faults} = await call("POST", `sidecars/${form}`);
+      tell(`Saved ${written}.${kept ? ` ${kept} had a caption already, and keep it.` : ""}${waiting ? ` ${waiting} cannot be read.` : ""} ${faults.slice(0, 5).join(" ")}`.trim());
     } catch (error) {
       tell(error.message);
     } finally {
