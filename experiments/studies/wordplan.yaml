@@ -13,8 +13,5 @@ rows:
   - {name: the same words unordered, recipe: wordplan-$size, set: {model.plan: unordered}, seeds: [0]}
   - {name: the reference's words, of: word plans, evaluate: {oracle: words}, seeds: [0]}
 
-  - {name: no plan, table: the plan itself, of: Transformer with the text and picking, reference: true}
-  - {name: with plans, table: the plan itself, of: word plans}
-
   - {name: typed, table: two typed words, of: word plans, evaluate: {oracle: typed, unconstrained: true}, seeds: [0]}
   - {name: reversed, table: two typed words, of: word plans, evaluate: {oracle: reversed, unconstrained: true}, seeds: [0]}
