@@ -18,7 +18,6 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from platformdirs import user_cache_path
 
-from captionplan import __version__
 from captionplan.data.synthetic import synth
 from captionplan.experiments.evaluate import evaluate
 from captionplan.metrics import java
@@ -99,7 +98,7 @@ def _machine(gpus: int) -> dict[str, Any]:
     installed = {"stanza": parsers.installed(), "spacy": find_spec("spacy") and find_spec(parsers.MODEL)}
     cache = user_cache_path("captionplan")
     return {
-        "captionplan": f"{__version__} at {hardware.commit() or 'an unknown commit'}",
+        "captionplan": f"{metadata.version('captionplan')} at {hardware.commit() or 'an unknown commit'}",
         "system": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         "libraries": {
             name: metadata.version(name) for name in ("torch", "lightning", "transformers", "numpy", "h5py")
