@@ -16,7 +16,14 @@ from captionplan.training.recipes import load_recipe, stored_recipe
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results" / "flickr8k"
 REFERENCES = {"flickr8k": "Flickr8k.token.txt", "coco-small": "captions.json"}
-ON_SIGLIP = {"siglip2", "wordplan", "held-out-words", "transfer"}  # the studies in results.md
+ON_SIGLIP = {
+    "control",
+    "regions",
+    "siglip2",
+    "wordplan",
+    "held-out-words",
+    "transfer",
+}  # the studies in results.md
 HEADLINES = {
     "hsplan": "models/hs-plan-with-scst",
     "transformer": "models/transformer-with-scst",
@@ -58,8 +65,6 @@ def test_the_manual_has_each_studys_table_once_and_no_other(page):
     records, manual = gather([RESULTS.parent]), (ROOT / "docs" / page).read_text(encoding="utf-8")
     assert {(record.images, record.seen_images) for record in records} == {(1000, 0), (616, 0)}
     own = [r for r in records if r.placing and (r.placing.study in ON_SIGLIP) == (page == "results.md")]
-    # The manual joins the rows on features in bf16 and in fp32.
-    own = [replace(r, dataset=r.dataset | {"fingerprint": r.dataset["name"]}) for r in own]
     tables = [table for table in tables_of(own) if not table.quoted]
     shown = tables_in(manual)
     counts = {table.name: sum(own == abridged(table, own[0]) for own in shown) for table in tables}
@@ -105,14 +110,20 @@ def test_the_results_file_scores_what_its_record_says(real_data, model):
 
 
 @pytest.mark.real_data
-@pytest.mark.parametrize("dataset", REFERENCES)
 @pytest.mark.parametrize(
-    ("model", "row"),
+    ("dataset", "model", "row"),
     [
-        ("transformer-siglip2", "siglip2/transformer-with-scst"),
-        ("hsplan-siglip2", "siglip2/hs-plan-with-scst"),
-        ("wordplan", "wordplan/word-plans"),
-        ("transformer-text", "wordplan/transformer-with-the-text-and-picking"),
+        *((dataset, "transformer-siglip2", "siglip2/transformer-with-scst") for dataset in REFERENCES),
+        *((dataset, "hsplan-siglip2", "siglip2/hs-plan-with-scst") for dataset in REFERENCES),
+        *(
+            (dataset, "transformer-text", "wordplan/transformer-with-the-text-and-picking")
+            for dataset in REFERENCES
+        ),
+        ("coco-small", "wordplan", "control/word-plans"),
+        ("coco-small", "transformer-control", "control/control"),
+        ("flickr8k", "wordplan", "wordplan/word-plans"),
+        ("flickr8k", "hsplan-entities", "regions/true-prefix-plans"),
+        ("flickr8k", "transformer-matched", "regions/transformer"),
     ],
 )
 def test_each_siglip_results_file_scores_what_its_record_says(real_data, dataset, model, row):
@@ -126,22 +137,17 @@ def test_each_siglip_results_file_scores_what_its_record_says(real_data, dataset
 @pytest.mark.parametrize(
     ("name", "row"),
     [
-        ("word plans", "wordplan/word-plans"),
-        (
-            "Transformer with the same extra text and picking",
-            "wordplan/transformer-with-the-text-and-picking",
-        ),
-        ("Transformer", "siglip2/transformer-with-scst"),
-        ("HS-PLAN, at half the Transformer's width", "siglip2/hs-plan-with-scst"),
+        ("word plans", "coco-small/control/word-plans"),
+        ("the same text and picking with no plan", "coco-small/control/control"),
+        ("HS-PLAN with true plans", "flickr8k/regions/true-prefix-plans"),
+        ("HS-PLAN with no plan", "flickr8k/regions/no-plan"),
+        ("Transformer of HS-PLAN's width", "flickr8k/regions/transformer"),
     ],
 )
 def test_the_readme_has_each_models_mean_over_seeds(name, row):
-    folders = (RESULTS.with_name(dataset) for dataset in ("coco-small", "flickr8k"))
-    means = [
-        fmean(Record.load(path).scores["CIDEr-D"] for path in own.glob(f"{row}.seed-*")) for own in folders
-    ]
-    readme = (ROOT / "README.md").read_text(encoding="utf-8").replace("**", "")
-    assert f"| {name} | {means[0]:.1f} | {means[1]:.1f} |" in readme
+    mean = fmean(Record.load(path).scores["CIDEr-D"] for path in RESULTS.parent.glob(f"{row}.seed-*"))
+    cells = [f"{mean:.1f}" if row.startswith(dataset) else "" for dataset in ("coco-small", "flickr8k")]
+    assert [name, *cells] in tables_in((ROOT / "README.md").read_text(encoding="utf-8"))[0]
 
 
 def test_the_readmes_first_table_has_the_model_cards_scores_for_the_model_that_ships():

@@ -93,7 +93,7 @@ def tables_of(records: Sequence[Record], reference: str | None = None) -> list[T
     """A table holds one split of one dataset, however a study's rows made it. Quoted ones come last."""
     groups: dict[tuple[str, ...], list[Record]] = defaultdict(list)
     images = {
-        (r.dataset["fingerprint"], r.split): [str(e.get("image_id")) for e in r.captions]
+        (r.dataset["fingerprint"], r.split): list(dict.fromkeys(str(e.get("image_id")) for e in r.captions))
         for r in records
         if r.captions
     }
