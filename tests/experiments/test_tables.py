@@ -213,4 +213,4 @@ def test_the_best_score_is_bold_and_a_caveat_is_in_every_rendering():
     renderings = [html, figure(table).decode(), *(write(table) for write in FORMATS.values())]
     assert all("This favours b." in text for text in renderings)
     assert "-0.0" not in markdown(table)
-    assert figure(tables_of(rows[:2])[0]) is None  # it would have one point
+    assert figure(tables_of(rows[:1])[0]) is None  # it has no difference to draw

@@ -102,8 +102,8 @@ def tables_of(records: Sequence[Record], reference: str | None = None) -> list[T
     ):
         placing = record.placing or UNPLACED
         data = record.dataset["fingerprint"]
-        if record.placing and (ids := images.get((data, record.split))):
-            data = fingerprint([record.dataset["name"], ids])
+        if record.placing:
+            data = fingerprint([record.dataset["name"], images.get((data, record.split), record.images)])
         groups[placing.study, placing.table, data, record.split].append(record)
     tables = [_measured(rows_of(own, reference)) for own in groups.values()]
     quoted = {(t.placing.study, q.source): _quoted(t.placing, q) for t in tables for q in t.placing.quoted}
