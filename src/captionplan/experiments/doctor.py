@@ -9,7 +9,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -95,7 +94,6 @@ def _machine(gpus: int) -> dict[str, Any]:
         name: try_to_load_from_cache(name, pretrained.WEIGHTS, revision=own.revision)
         for name, own in pretrained.PINNED.items()
     }
-    installed = {"stanza": parsers.installed(), "spacy": find_spec("spacy") and find_spec(parsers.MODEL)}
     cache = user_cache_path("captionplan")
     return {
         "captionplan": f"{metadata.version('captionplan')} at {hardware.commit() or 'an unknown commit'}",
@@ -110,7 +108,7 @@ def _machine(gpus: int) -> dict[str, Any]:
         + ["Apple's GPU, for backbones"] * torch.backends.mps.is_available(),
         "precision": hardware.resolved("auto", torch.device("cuda" if gpus else "cpu")),
         "java": java.probe("METEOR") or "METEOR can run",
-        "parser": " and ".join(name for name, is_there in installed.items() if is_there) or "none",
+        "parser": " and ".join(parsers.usable()) or "none",
         "caches": {
             "backbones": [name for name, path in cached.items() if isinstance(path, str)],
             "own_mb": round(sum(path.stat().st_size for path in cache.rglob("*") if path.is_file()) / 1e6),

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -150,11 +149,7 @@ class Reproduction:
         asked = (self.parsing.parser or "").lower()
         if self.parsing.trees or asked not in ("", "stanza", "spacy"):
             return self.parsing
-        installed = {
-            "stanza": parsers.installed(),
-            "spacy": bool(find_spec("spacy") and find_spec(parsers.MODEL)),
-        }
-        usable = [name for name, is_there in installed.items() if is_there and asked in ("", name)]
+        usable = [name for name in parsers.usable() if asked in ("", name)]
         return replace(self.parsing, parser=usable[0]) if usable else None
 
     # The dataset

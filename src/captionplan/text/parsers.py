@@ -189,3 +189,9 @@ def _converted(node: Any) -> Tree:
 def _word(node: Any) -> Word:
     text = node.children[0].label
     return Word(node.label, BRACKETS.get(text, text))
+
+
+def usable() -> list[str]:
+    """The parsers whose English models are here, the default first."""
+    found = {"stanza": installed(), "spacy": find_spec("spacy") and find_spec(MODEL)}
+    return [name for name, is_there in found.items() if is_there]

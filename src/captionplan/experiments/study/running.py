@@ -190,7 +190,7 @@ class Runner:
         coming, commit = set[str](), hardware.commit()
         for job in jobs:
             try:
-                if (record := self._made(job)) and self.is_done(job):
+                if (record := self._made(job)) and self.wanted[job.data].is_in(record):
                     yield job, "done" if record.commit == commit else "done, at another commit"
                 else:
                     yield job, self._work(job, coming)
