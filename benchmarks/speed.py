@@ -6,7 +6,6 @@ The models are untrained and never end a caption, so every search runs all 16 st
 
 import argparse
 import json
-import math
 import statistics
 import tempfile
 import time
@@ -40,13 +39,13 @@ from captionplan.models.search.beam import beam_search
 from captionplan.models.stages.scst import CiderReward
 from captionplan.models.stages.stage import Task
 from captionplan.runtime.hardware import Precision, computing_in, default_device, resolved
+from captionplan.runtime.linear import without_onednn
 from captionplan.training.recipes import load_recipe
 from captionplan.vision.features import FeatureFile, write_features
 
 Job = Callable[[], object]
 
 IMAGES, DRAWN = 5000, 50  # the rest only fill the reward's tables
-ONEDNN_FLOPS = {torch.ops.aten.mkldnn_linear: lambda x, weight, *_, **__: 2 * math.prod(x) * weight[0]}
 
 
 def make_dataset(folder: Path) -> Dataset:
@@ -232,7 +231,7 @@ def main() -> None:
         ]
         for name in options.jobs or jobs:
             job = jobs[name]()
-            with FlopCounterMode(display=False, custom_mapping=ONEDNN_FLOPS) as counter:
+            with without_onednn(), FlopCounterMode(display=False) as counter:
                 job()
             job()
             ms = statistics.median(bench.milliseconds(job) for _ in range(options.rounds))

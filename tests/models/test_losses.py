@@ -120,7 +120,8 @@ def test_scst_reuses_its_samples_products_and_gets_the_same_gradient(dataset, mo
         stage = SCSTStage(network, recipe.scst, Task(dataset, 20, recipe.decoding, precision))
         stage.on_train_epoch_start()
         with mock.patch.object(linear, "product", wraps=linear.product) as products:
-            stage.training_step(Batches(dataset, None, 20)[[0, 1, 2]]).backward()
+            loss = stage.training_step(Batches(dataset, None, 20)[[0, 1, 2]])
+        loss.backward()
         gradients = [own.grad.flatten() for own in stage.parameters() if own.requires_grad]
         return torch.cat(gradients), products.call_count
 

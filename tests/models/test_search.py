@@ -6,7 +6,7 @@ import torch
 
 from captionplan.data.batch import Captions, Regions
 from captionplan.data.vocabulary import BOS, EOS, PAD, UNK
-from captionplan.models.search.beam import BeamSettings, InOrder, Slot, beam_search, best_captions
+from captionplan.models.search.beam import BeamSettings, InOrder, Slot, beam_search, best_captions, top
 from captionplan.models.search.sampling import sample
 from captionplan.models.search.stepper import STEPS_A_LOOK, Ensemble
 from captionplan.models.stages.scst import sample_log_probs
@@ -59,7 +59,9 @@ def test_a_wide_beam_equals_brute_force(seed, penalty):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_batch_companions_do_not_change_a_search(seed):
+@pytest.mark.parametrize("in_cache", [50, 2**21])
+def test_batch_companions_do_not_change_a_search(seed, in_cache, monkeypatch):
+    monkeypatch.setattr("captionplan.models.search.beam.IN_CACHE", in_cache)
     model, settings = talker(seed), BeamSettings(3, 0.5)
     alone = [trimmed(beam_search(start(model, [image]), settings, 8))[0] for image in images()]
     assert trimmed(beam_search(start(model), settings, 8)) == alone
@@ -158,3 +160,15 @@ def test_an_ensemble_averages_probabilities():
     assert torch.equal(
         beam_search(twins, BeamSettings(), 8), beam_search(start(members[0]), BeamSettings(), 8)
     )
+
+
+@pytest.mark.parametrize("width", [2, 300, 384, 1001])
+def test_top_finds_what_topk_does_wherever_the_best_lie(width):
+    values = torch.randn(40, width, generator=torch.Generator().manual_seed(0))
+    values[0, -3:] += 10  # after the last whole block
+    values[1, :: max(1, width // 32)] += 10  # all in one block
+    values[2, 1:] = -torch.inf
+    found, places = top(values, 3)
+    assert torch.equal(found, values.topk(min(3, width)).values)
+    assert torch.equal(found, values.gather(1, places))
+    assert all(len(set(own)) == len(own) for own in places.tolist())

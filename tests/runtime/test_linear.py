@@ -3,8 +3,9 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
-from captionplan.runtime.linear import Linear, LSTMCell, adopt, round_rows
+from captionplan.runtime.linear import Linear, LSTMCell, adopt, round_rows, without_onednn
 
 BF16 = {"atol": 0.03, "rtol": 0.03}
 
@@ -41,16 +42,40 @@ def test_outputs_and_gradients_are_pytorchs(shape, bf16):
     torch.testing.assert_close(*found, **(BF16 if bf16 else {}))
 
 
-@pytest.mark.parametrize("shape", [(256, 256), (4, 64, 256)])
-@pytest.mark.parametrize("gradients", [False, True])
-def test_a_large_product_is_pytorchs_too(shape, gradients, monkeypatch):
+@pytest.fixture
+def onednn(monkeypatch):
+    """On any CPU whose torch has it."""
     monkeypatch.setattr("captionplan.runtime.linear._ONEDNN", torch.backends.mkldnn.is_available())
-    layer, plain = twins(Linear, nn.Linear, 256, 256)
-    x = torch.randn(shape).mT.contiguous().mT  # not contiguous, as after attention
-    with torch.set_grad_enabled(gradients):
-        output = layer(x)
-    torch.testing.assert_close(output, plain(x), atol=1e-4, rtol=1e-4)
-    assert output.requires_grad == gradients
+
+
+LAID_OUT = {
+    "plainly": lambda x: x[:200, :192].contiguous(),
+    "as after attention": lambda x: x[:192, :200].T.unflatten(0, (4, 50)),
+    "with gaps": lambda x: x[::2, 1:385:2],
+    "as a part of each row": lambda x: x[:200, :192],
+    "as one row repeated": lambda x: x[0, :192].expand(200, -1),
+}
+
+
+@pytest.mark.parametrize("layout", LAID_OUT)
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_large_product_and_two_orders_of_its_gradients_are_pytorchs(layout, bias, onednn):
+    layers, found = twins(Linear, nn.Linear, 192, 250, bias), []
+    x = LAID_OUT[layout](torch.randn(400, 400))
+    for layer in layers:
+        inputs = [x.detach().requires_grad_(), *layer.parameters()]
+        output = layer(inputs[0]).relu_()
+        first = torch.autograd.grad(output.square().sum(), inputs, create_graph=True)
+        second = torch.autograd.grad(first[0].square().mean(), layer.weight)
+        with torch.no_grad():
+            found.append([layer(x), output, *first, *second])
+    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
+
+
+def test_all_of_a_products_arithmetic_can_be_counted(onednn):
+    with without_onednn(), FlopCounterMode(display=False) as counter:
+        Linear(256, 256)(torch.randn(256, 256, requires_grad=True)).sum().backward()
+    assert counter.get_total_flops() == 3 * 2 * 256**3
 
 
 @pytest.mark.parametrize("rows", [5, 8])

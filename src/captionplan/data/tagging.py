@@ -15,6 +15,7 @@ from captionplan.data.batch import Scaling
 from captionplan.data.dataset import CaptionedImage
 from captionplan.data.tag_labels import Captions, Wanted, choose_labels
 from captionplan.runtime.hardware import default_device
+from captionplan.runtime.linear import Linear
 from captionplan.runtime.progress import say, track
 from captionplan.runtime.storage import fingerprint
 from captionplan.vision.features import FeatureFile
@@ -74,7 +75,7 @@ def _fit(
     torch.manual_seed(0)
     scaling = Scaling.measure(features.sample(rows.tolist()))
     mean, spread = scaling.mean.to(device), scaling.spread.to(device)
-    hidden, output = nn.Linear(features.kind.width, HIDDEN), nn.Linear(HIDDEN, labels)
+    hidden, output = Linear(features.kind.width, HIDDEN), Linear(HIDDEN, labels)
     uses = np.bincount([label for own in mentioned for label in own], minlength=labels)
     output.bias.data = torch.from_numpy(np.log((uses + 0.5) / np.diff(features.offsets)[rows].sum())).float()
     network = nn.Sequential(hidden, nn.ReLU(), nn.Dropout(DROPOUT), output).to(device)

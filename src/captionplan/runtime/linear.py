@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,9 +15,14 @@ from torch import Tensor, nn
 _ONEDNN = torch.backends.mkldnn.is_available() and "Intel" not in torch.cpu.get_capabilities().get(
     "cpu_name", ""
 )
-_WORTH_A_COPY = 2**24  # multiplications
+_WORTH_A_CALL = 2**22  # multiplications
 # Without AVX-512, MKL is the quicker again once the rows are many.
 _MOST_ROWS = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 256
+
+
+def without_onednn() -> AbstractContextManager[None]:
+    """For counting a job's arithmetic, since `FlopCounterMode` does not know oneDNN's product."""
+    return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
 
 
 def round_rows(rows: int) -> int:
@@ -37,11 +42,47 @@ def product(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if spare := _spare_rows(input):
         rows = F.pad(input.flatten(0, -2).bfloat16(), (0, 0, 0, spare))
         return F.linear(rows, weight, bias)[:-spare].unflatten(0, input.shape[:-1])
-    in_fp32 = input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    suits = input.numel() * len(weight) >= _WORTH_A_COPY and input.shape[:-1].numel() <= _MOST_ROWS
-    if _ONEDNN and in_fp32 and suits and not torch.is_grad_enabled():
-        return F.linear(input.to_mkldnn(), weight, bias).to_dense()
-    return F.linear(input, weight, bias)
+    if not _suits_onednn(input, weight):
+        return F.linear(input, weight, bias)
+    if torch.is_grad_enabled():
+        rows = input.reshape(-1, input.shape[-1])
+        return _Product.apply(rows, weight, bias, []).view(*input.shape[:-1], -1)
+    dense = weight if weight.T.is_contiguous() else weight.contiguous()  # with gaps it is 250 times as slow
+    return torch.ops.mkldnn._linear_pointwise(input, dense, bias, "none", [], "")
+
+
+def _suits_onednn(input: Tensor, weight: Tensor) -> bool:
+    return (
+        _ONEDNN
+        and input.is_cpu
+        and input.dtype == torch.float32
+        and input.numel() * len(weight) >= _WORTH_A_CALL
+        and input.shape[:-1].numel() <= _MOST_ROWS
+        and bool(torch.backends.mkldnn.enabled)
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+class _Product(torch.autograd.Function):
+    """`product` of matrices, whose gradients it finds too. `known` holds the output, if there is one."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None, known: list[Tensor]) -> Tensor:
+        ctx.save_for_backward(input, weight)
+        return known.pop() if known else product(input, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        input, weight = (saved.to(gradient.dtype) for saved in ctx.saved_tensors)
+        rows, wanted = len(input), ctx.needs_input_grad
+        if gradient.dtype == torch.bfloat16:
+            input, gradient = (F.pad(part, (0, 0, 0, round_rows(rows) - rows)) for part in (input, gradient))
+        return (
+            product(gradient, weight.T, None)[:rows] if wanted[0] else None,
+            product(gradient.T, input.T, None) if wanted[1] else None,
+            gradient.sum(dim=0) if wanted[2] else None,
+            None,
+        )
 
 
 class Linear(nn.Linear):
@@ -70,28 +111,6 @@ def adopt(model: nn.Module) -> None:
 # Shapes: R rows, C captions a row, T steps, D a layer's outputs.
 
 
-class _KnownProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None, outputs: list[Tensor]
-    ) -> Tensor:
-        ctx.save_for_backward(input, weight)
-        return outputs.pop()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        input, weight = (saved.to(gradient.dtype) for saved in ctx.saved_tensors)
-        rows, wanted = len(input), ctx.needs_input_grad
-        if gradient.dtype == torch.bfloat16:
-            input, gradient = (F.pad(part, (0, 0, 0, round_rows(rows) - rows)) for part in (input, gradient))
-        return (
-            (gradient @ weight)[:rows] if wanted[0] else None,
-            gradient.T @ input if wanted[1] else None,
-            gradient.sum(dim=0) if wanted[2] else None,
-            None,
-        )
-
-
 class Replay:
     """For a decoder whose layers read [R, C, ...] at each step, and packed tokens under teacher forcing."""
 
@@ -112,17 +131,23 @@ class Replay:
     def replaying(self, real: Tensor) -> Iterator[None]:
         """`real` [R, C, T] marks the tokens that are packed. A layer used twice in a step is left alone."""
         layers = [layer for layer in self.layers if len(self.outputs[layer]) == real.shape[2]]
+        places = real.flatten().cumsum(0).view(real.shape) - 1
+        steps = [(*own.nonzero().T, places[..., t][own]) for t, own in enumerate(real.unbind(2))]
         for layer in layers:
-            layer.forward = partial(self._known, layer, real)  # type: ignore[method-assign]
+            layer.forward = partial(self._known, layer, steps)  # type: ignore[method-assign]
         try:
             yield
         finally:
             for layer in layers:
                 del layer.forward
 
-    def _known(self, layer: Linear, real: Tensor, input: Tensor) -> Tensor:
-        steps, count = self.outputs.pop(layer), real.shape[1]
-        # The first step has one hypothesis a row, and any greedy caption comes after the `count` samples.
-        grid = torch.stack([step[:, :count].expand(-1, count, -1) for step in steps], dim=2)
-        known = grid.flatten(0, 2).index_select(0, real.flatten().nonzero()[:, 0])
-        return _KnownProduct.apply(input, layer.weight, layer.bias, [known])
+    def _known(self, layer: Linear, steps: list[tuple[Tensor, ...]], input: Tensor) -> Tensor:
+        """Each of `steps` has its tokens' rows, their captions in those rows, and their places in `input`."""
+        outputs = self.outputs.pop(layer)
+        known = outputs[0].new_empty(len(input), layer.out_features)
+        for output, (rows, captions, places) in zip(outputs, steps, strict=True):
+            count = output.shape[1]  # which at the first step is one
+            known.index_copy_(
+                0, places, output.flatten(0, 1).index_select(0, rows * count + captions % count)
+            )
+        return _Product.apply(input, layer.weight, layer.bias, [known])

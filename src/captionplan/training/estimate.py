@@ -21,6 +21,7 @@ from captionplan.data.dataset import Dataset
 from captionplan.models.method import Method
 from captionplan.models.stages.stage import Task
 from captionplan.runtime.hardware import CPU, Ranks, gpu_count
+from captionplan.runtime.linear import without_onednn
 from captionplan.training.start import check_backbone, choose_stages
 
 SECONDS_TO_TIME, MOST_STEPS = 2.0, 20
@@ -121,6 +122,6 @@ class _Operations(TorchDispatchMode):
 
 
 def _counted(work: Callable[[], None]) -> float:
-    with FlopCounterMode(display=False) as flops, _Operations() as operations:
+    with without_onednn(), FlopCounterMode(display=False) as flops, _Operations() as operations:
         work()
     return max(operations.count * SECONDS_AN_OPERATION, flops.get_total_flops() / FLOPS)

@@ -8,9 +8,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from captionplan.data.vocabulary import EOS, PAD, UNK
+from captionplan.data.vocabulary import BOS, EOS, PAD, UNK
 from captionplan.models.search.stepper import Stepper, first_step, may_look, word_log_probs
 from captionplan.runtime.settings import bounded
+
+BLOCK = 32  # values that `top` passes over together
+
+
+def top(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """As `topk` on each row, or all of a shorter one.
+
+    A CPU finds a block's maximum far quicker than it ranks, so it ranks only within the `count` best blocks.
+    """
+    rows, width = values.shape
+    blocks = width // BLOCK
+    if not values.is_cpu or blocks < 4 * count:
+        return values.topk(min(count, width))
+    best = values[:, : BLOCK * blocks].unflatten(1, (BLOCK, blocks)).amax(dim=1).topk(count).indices
+    places = (best[..., None] + blocks * torch.arange(BLOCK)).flatten(1)
+    places = torch.cat([places, torch.arange(BLOCK * blocks, width).expand(rows, -1)], dim=1)
+    found, which = values.gather(1, places).topk(count)
+    return found, places.gather(1, which)
+
 
 # Making a beam search write given words in a given order (Anderson et al., EMNLP 2017).
 # A hypothesis is in a state, which counts the wanted words that it has written. Each state has a beam of its
@@ -45,7 +64,7 @@ class InOrder:
         leads_to, totals = self.moves[rows[:, None], self.states].flatten(1), totals.flatten(1)
         states, beam = range(self.last + 1), min(beam, totals.shape[1])
         scores, choices = zip(
-            *(totals.masked_fill(leads_to != state, -torch.inf).topk(beam) for state in states), strict=True
+            *(top(totals.masked_fill(leads_to != state, -torch.inf), beam) for state in states), strict=True
         )
         self.states = rows.new_tensor(states).repeat_interleave(beam).expand(len(rows), -1)
         return torch.cat(scores, dim=1), torch.cat(choices, dim=1)
@@ -61,6 +80,8 @@ class InOrder:
 
 # Beam search over many images at once.
 # Shapes: R rows still being searched, C live hypotheses a row, V words, T at most `max_words`.
+
+IN_CACHE = 2**21  # logits that a CPU works on at once
 
 
 @dataclass(frozen=True)
@@ -85,20 +106,16 @@ def best_captions(
 
     A row leaves the search once no live hypothesis can be among them.
     """
-    unknown = wanted is not None
-    totals = first_step(stepper, unknown)  # [R, C, V] each hypothesis's log-probability with each next word
-    rows = torch.arange(len(totals), device=totals.device)
+    rows = torch.arange(stepper.rows, device=stepper.device)
+    words = torch.full((len(rows), 1), BOS, device=rows.device)  # [R, C] each hypothesis's last
+    scores = torch.zeros(words.shape, device=rows.device)  # and its log-probability
     best = torch.full((len(rows), count, max_words), PAD, device=rows.device)
     best_scores = torch.full((len(rows), count), -torch.inf, device=rows.device)
     written = best.new_empty(len(rows), 1, 0)  # [R, C, t]
 
     for length in range(1, max_words + 1):
         here = torch.arange(len(rows), device=rows.device)
-        if wanted is None:
-            scores, choices = totals.flatten(1).topk(min(settings.beam, totals[0].numel()))
-        else:
-            scores, choices = wanted.pick(totals, settings.beam)
-        parents, words = choices // totals.shape[2], choices % totals.shape[2]
+        scores, parents, words = _extended(stepper.step(words), scores, settings.beam, length == 1, wanted)
         written = torch.cat([written[here[:, None], parents], words[..., None]], dim=2)
 
         ended = (words == EOS) | (length == max_words)
@@ -119,9 +136,25 @@ def best_captions(
         stepper.keep(going, parents[going])
         if wanted is not None:
             wanted.keep(going)
-        rows, written = rows[going], written[going]
-        totals = word_log_probs(stepper.step(words[going]), unknown=unknown).add_(scores[going, :, None])
+        rows, written, words, scores = rows[going], written[going], words[going], scores[going]
     return best
+
+
+def _extended(
+    logits: Tensor, scores: Tensor, beam: int, first: bool, wanted: InOrder | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The best ways to add a word to hypotheses of `scores` [R, C]: their scores, parents and words."""
+
+    def totals(rows: slice) -> Tensor:
+        return word_log_probs(logits[rows], first, unknown=wanted is not None).add_(scores[rows, :, None])
+
+    if wanted is None:
+        size = max(1, IN_CACHE // logits[0].numel()) if logits.is_cpu else len(logits)
+        found = [top(totals(slice(at, at + size)).flatten(1), beam) for at in range(0, len(logits), size)]
+        best, choices = map(torch.cat, zip(*found, strict=True))
+    else:
+        best, choices = wanted.pick(totals(slice(None)), beam)
+    return best, choices // logits.shape[2], choices % logits.shape[2]
 
 
 # Diverse beam search (Vijayakumar et al., AAAI 2018), with the Hamming penalty.
@@ -171,7 +204,7 @@ def _choose(totals: Tensor, beam: int, diversity: float) -> tuple[Tensor, Tensor
     size, chosen = totals.shape[-1], []
     uses = totals.new_zeros(len(totals), size)
     for own in totals.unbind(1):
-        choices = (own - diversity * uses[:, None]).flatten(1).topk(min(beam, own[0].numel())).indices
+        choices = top((own - diversity * uses[:, None]).flatten(1), beam)[1]
         scores = own.flatten(1).gather(1, choices)
         uses.scatter_add_(1, choices % size, scores.isfinite().float())
         chosen.append((scores, choices))

@@ -35,10 +35,10 @@ def may_look(step: int, device: torch.device) -> bool:
     return step % STEPS_A_LOOK[device.type] == 0
 
 
-def first_step(stepper: Stepper, unknown: bool = False) -> Tensor:
+def first_step(stepper: Stepper) -> Tensor:
     """Log-probabilities [R, 1, V] of the first word."""
     starts = torch.full((stepper.rows, 1), BOS, device=stepper.device)
-    return word_log_probs(stepper.step(starts), first=True, unknown=unknown)
+    return word_log_probs(stepper.step(starts), first=True)
 
 
 def word_log_probs(logits: Tensor, first: bool | Tensor = False, unknown: bool = False) -> Tensor:
@@ -54,7 +54,10 @@ def word_log_probs(logits: Tensor, first: bool | Tensor = False, unknown: bool =
         logits[..., EOS].masked_fill_(first, -torch.inf)
     elif first:
         logits[..., EOS] = -torch.inf
-    return logits.log_softmax(dim=-1)
+    # On a CPU, fresh memory for so large a table costs more than the arithmetic.
+    return torch.log_softmax(
+        logits, dim=-1, out=logits if logits.is_cpu and not logits.requires_grad else None
+    )
 
 
 # Several models as one stepper, by the mean of their word probabilities.

@@ -97,7 +97,7 @@ class PlanWriter(nn.Module):
         counts = waiting | ((known != PAD) & (known != UNK))
         gains = self.tuning.copy_scale * self.copy(hidden).gather(-1, state) * counts
         logits = self.output(hidden)
-        return logits.scatter_add(-1, known, gains.to(logits.dtype))
+        return logits.scatter_add_(-1, known, gains.to(logits.dtype))
 
     def _known(self, words: Tensor) -> Tensor:
         return words.masked_fill(words >= self.vocabulary, UNK)
