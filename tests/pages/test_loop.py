@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -137,6 +138,24 @@ def test_the_unsure_come_next_and_every_caption_is_saved_without_loss(album):
     rows = download.value.path().read_text(encoding="utf-8-sig").splitlines()
     assert [row.rpartition(",")[2] for row in rows] == ["source", *["model"] * 6, "corrected"]
     assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_a_sidecar_that_could_not_be_written_is_still_ours_at_the_next_save(album, monkeypatch):
+    page, folder = album
+
+    def save(text, told):
+        page.fill("#correction", text)
+        page.click("[data-form=txt]")
+        expect(page.locator("#exported")).to_contain_text(told)
+
+    save("a puppy", "Saved 7.")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "captionplan.inference.caption_files.written_whole", Mock(side_effect=OSError("No room"))
+        )
+        save("a pup", "No room")
+    save("a pup", "Saved 7.")
+    assert (folder / "red0.txt").read_text() == "a pup\n"
 
 
 def test_teaching_can_be_cancelled_and_then_gives_a_model_that_has_learnt(album, tmp_path):

@@ -4,7 +4,6 @@ import csv
 import io
 import time
 from concurrent.futures import Executor
-from functools import partial
 from pathlib import Path
 from threading import Thread
 
@@ -92,12 +91,12 @@ class Review:
         for name, path in paths.items():
             caption, source = captions[name]
             try:
-                revise(path, partial(self._filled, FORMS[suffix], path, caption))
+                is_ours = self._save(FORMS[suffix], path, caption)
             except (InputError, OSError) as error:
                 faults.append(str(error))
                 continue
-            written, kept = written + (path in self._saved), kept + (path not in self._saved)
-            if source == "corrected" and path not in self._saved:
+            written, kept = written + is_ours, kept + (not is_ours)
+            if source == "corrected" and not is_ours:
                 faults.append(
                     f"Your caption is not in {path}. Empty the caption that is there, and save again."
                 )
@@ -105,8 +104,18 @@ class Review:
             written=written, kept=kept, waiting=len(self.album.entries) - len(captions), faults=faults
         )
 
-    def _filled(self, form: Form, path: Path, caption: str, data: bytes) -> bytes:
-        if form.caption_in(path, data) not in ("", self._saved.pop(path, "")):
+    def _save(self, form: Form, path: Path, caption: str) -> bool:
+        """Whether the sidecar now has `caption`."""
+        stored: str | None = None
+
+        def filled(data: bytes) -> bytes:
+            nonlocal stored
+            stored = None  # `revise` calls again if someone saves meanwhile
+            if form.caption_in(path, data) in ("", self._saved.get(path)):
+                stored = form.caption_in(path, data := form.with_caption(path, data, caption))
             return data
-        self._saved[path] = form.caption_in(path, new := form.with_caption(path, data, caption))
-        return new
+
+        revise(path, filled)
+        if stored is not None:
+            self._saved[path] = stored
+        return stored is not None

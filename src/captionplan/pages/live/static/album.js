@@ -35,10 +35,12 @@ export class Album {
 
   async save(form) {
     const tell = text => byId("exported").textContent = text;
-    if (this.saving || !await this.page.saveCorrections()) return;
+    if (this.saving) return;
     this.saving = true;
-    tell("Captioning the rest first…");
+    tell("");
     try {
+      if (!await this.page.saveCorrections()) return;
+      tell("Captioning the rest first…");
       if (!await this.survey()) return tell("Nothing was saved, since the server did not answer. Try again.");
       if (form === "csv") {
         Object.assign(document.createElement("a"), {href: "api/captions.csv", download: "captions.csv"}).click();
