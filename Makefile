@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
+# pip is told not to compile, so modules are compiled on first use. Unless that is kept, every start is 10 s slower.
+unexport PYTHONDONTWRITEBYTECODE
 
 SYNTH  := data/synth
 DATA   ?= $(SYNTH)

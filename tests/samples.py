@@ -29,7 +29,8 @@ CAPTIONER_STAGES = ("pointer", "captioner", "joint", "scst")
 COMPCAP_STAGES = ("phrases", "connector", "completeness")
 WORDPLAN_STAGES = ("text", "planner", "captioner", "scst")
 INVENTORY = Inventory([(4, 5), (4, 6), (7,)], [(), (9,), (10,), (11,), (11, 9)], 0)
-QUICK = ["model.width=16", "logging.wandb=disabled", *(f"{stage}.epochs=1" for stage in CAPTIONER_STAGES)]
+SMALL = ["model.width=16", "logging.wandb=disabled", "precision=fp32"]  # the same on every CPU
+QUICK = [*SMALL, *(f"{stage}.epochs=1" for stage in CAPTIONER_STAGES)]
 
 
 def quick_recipe(*overrides):
@@ -37,15 +38,15 @@ def quick_recipe(*overrides):
 
 
 def quick_compcap(*overrides):
-    return load_recipe("compcap-tiny", [*QUICK[:2], *(f"{s}.epochs=1" for s in COMPCAP_STAGES), *overrides])
+    return load_recipe("compcap-tiny", [*SMALL, *(f"{s}.epochs=1" for s in COMPCAP_STAGES), *overrides])
 
 
 def quick_wordplan(*overrides):
-    return load_recipe("wordplan-tiny", [*QUICK[:2], *(f"{s}.epochs=1" for s in WORDPLAN_STAGES), *overrides])
+    return load_recipe("wordplan-tiny", [*SMALL, *(f"{s}.epochs=1" for s in WORDPLAN_STAGES), *overrides])
 
 
 def quick_transformer(*overrides):
-    return load_recipe("transformer-tiny", [*QUICK[:2], "captioner.epochs=1", "scst.epochs=1", *overrides])
+    return load_recipe("transformer-tiny", [*SMALL, "captioner.epochs=1", "scst.epochs=1", *overrides])
 
 
 def same_weights(a, b):

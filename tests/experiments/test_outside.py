@@ -6,7 +6,7 @@ import json
 import pytest
 
 from captionplan.experiments.evaluate import evaluate
-from tests.samples import QUICK, picture
+from tests.samples import SMALL, picture
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_as_a_studys_row_it_is_scored_again_when_it_changes(folder, scenes, cli)
     rows = "[{name: NIC, recipe: nic-tiny, through: captioner}, {name: X, results: theirs.csv}]"
     (folder / "s.yaml").write_text(f"seeds: [0, 1]\nrows: {rows}")
     command, scores = (
-        ["study", "s.yaml", "--data", scenes, "--run", "run", *QUICK[:2], "captioner.epochs=1"],
+        ["study", "s.yaml", "--data", scenes, "--run", "run", *SMALL, "captioner.epochs=1"],
         [],
     )
     for _ in range(2):

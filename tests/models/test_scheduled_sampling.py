@@ -11,7 +11,7 @@ from captionplan.models.stages.captioner import with_own_words
 from captionplan.runtime.errors import InputError
 from captionplan.training.recipes import load_recipe
 from captionplan.training.train import train
-from tests.samples import QUICK, build_network, quick_wordplan, same_weights
+from tests.samples import SMALL, build_network, quick_wordplan, same_weights
 
 
 @pytest.mark.parametrize("name", ["updown", "transformer", "hsplan"])
@@ -34,7 +34,7 @@ def test_each_own_word_is_drawn_given_the_mixed_words_before_it(name, dataset):
 @pytest.mark.parametrize(("epochs", "same"), [(1, True), (2, False)])
 def test_it_starts_in_the_second_epoch(scenes, tmp_path, epochs, same):
     for rate in (0, 0.5):
-        changes = [*QUICK[:2], f"captioner.epochs={epochs}", f"captioner.scheduled_sampling={rate}"]
+        changes = [*SMALL, f"captioner.epochs={epochs}", f"captioner.scheduled_sampling={rate}"]
         train(load_recipe("nic-tiny", changes), scenes, tmp_path / str(rate), "captioner")
     assert same_weights(tmp_path / "0/captioner", tmp_path / "0.5/captioner") == same
 

@@ -190,7 +190,8 @@ def test_a_dataset_trains_and_evaluates(copy, data, succeed):
 
 @second_release
 def test_a_fine_tuned_run_names_its_shapes_and_can_be_tuned_again(copy, succeed):
-    now = json.loads(succeed("caption", "photos", "--run", "finetuned", "--plain", "--json"))
+    options = ["--run", "finetuned", "--set", "precision=fp32", "--plain", "--json"]
+    now = json.loads(succeed("caption", "photos", *options))
     then = read_json("finetuned.captions.json")
     assert [entry["caption"] for entry in now] == [entry["caption"] for entry in then]
     short = [f"{stage}.{key}=1" for stage in ("planner", "captioner") for key in ("epochs", "passes")]
