@@ -1,7 +1,8 @@
 """Rehearses a COCO run on made-up downloads of its size, and gives each command's time and peak memory.
 
 The features are narrow and the networks small, so it shows what grows with the images, and not training's
-speed. Each stage takes a few hundred steps, and validates on the whole split. It needs Linux and 4 GB.
+speed. Each stage sets up for the whole dataset, takes a few hundred steps, and validates on the whole split.
+It needs Linux, 2 GB of disk and 8 GB of memory.
 """
 
 import argparse
@@ -17,20 +18,20 @@ from pathlib import Path
 import numpy as np
 import workload
 
-COCO, WIDTH, TRAINED_ON = 123_287, 32, 2000  # the last is each stage's images, in batches of 10
-SMALL = ["model.width=32", "data.workers=0", "logging.wandb=disabled"]
+COCO, WIDTH = 123_287, 32
+SMALL = ["model.width=32", "data.workers=0", "logging.wandb=disabled", "callbacks=[few_steps:FewSteps]"]
 LAYERS = ["model.heads=2", "model.feed_forward=32", "model.decoder_layers=1"]
 RECIPES = {
     "hsplan-coco": (["pointer", "captioner", "joint", "scst"], [*LAYERS, "model.encoder_layers=1"]),
     "compcap-coco": (["phrases", "connector", "completeness"], ["model.classifier_width=32"]),
-    "wordplan-coco": (["text", "planner", "captioner", "scst"], [*LAYERS, "text.batch_size=2500"]),
+    "wordplan-coco": (["text", "planner", "captioner", "scst"], LAYERS),
 }
 
 
 def tree(caption: str) -> str:
     """Each noun phrase begins with "a", and ends before a link."""
     parts = []
-    for piece in f" {caption}".split(" a ")[1:]:
+    for piece in f" {caption}".removesuffix(" a").split(" a ")[1:]:
         words = piece.split()
         nouns = [at for at, word in enumerate(words) if word in NOUNS]
         end = nouns[0] + 1 if nouns else 0
@@ -64,7 +65,8 @@ def timed(name: str, *arguments: object, stop_at: Path | None = None) -> None:
     """One command. With `stop_at`, it is told to stop soon after that file appears."""
     started = time.monotonic()
     command = [sys.executable, "-m", "captionplan", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    path = os.pathsep.join(sys.path)  # which has few_steps.py
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"PYTHONPATH": path})
     if stop_at:
         while not stop_at.exists() and not os.waitid(
             os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT
@@ -93,10 +95,6 @@ def rehearse(folder: Path, images: int, recipes: list[str]) -> None:
         (stages, changes), run = RECIPES[recipe], folder / recipe
         for stage in stages:
             changes = [*changes, f"{stage}.epochs=1", f"{stage}.warmup_steps=10", f"{stage}.lr=0.003"]
-            changes += [f"{stage}.fraction={min(1, TRAINED_ON / images)}"] * (
-                stage not in ("text", "planner")
-            )
-        changes += ["planner.batch_size=500"] * ("planner" in stages)
         command = ["train", recipe, "--data", data, "--run", run, *SMALL, *changes]
         for stage in stages:
             if stage == "joint":
@@ -108,7 +106,7 @@ def rehearse(folder: Path, images: int, recipes: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--images", type=int, nargs="+", default=[round(COCO / 10), COCO])
+    parser.add_argument("--images", type=int, nargs="+", default=[round(COCO / 4), COCO])
     parser.add_argument("--recipes", nargs="*", choices=RECIPES, default=list(RECIPES))
     options = parser.parse_args()
     for images in options.images:
