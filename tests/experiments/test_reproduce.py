@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shutil
 import subprocess
 import zipfile
 from pathlib import Path
@@ -78,14 +79,15 @@ def test_all_that_is_missing_or_cut_is_named_at_once_before_any_work(cli, source
     assert [path.name for path in tmp_path.iterdir()] == ["trainval_36.zip"]
 
 
-def test_a_dry_run_needs_no_gpu_and_writes_nothing(cli, source, tmp_path, monkeypatch):
+def test_a_dry_run_needs_only_the_captions_and_writes_nothing(cli, source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    captions = Path(shutil.copy(source / "caption_datasets.zip", tmp_path))
     changes = ["--study=matched", "captioner.epochs=3", "joint.epochs=2", "captioner.batch_size=8", *QUICK]
-    shown = cli("reproduce", "coco", source, "--gpus=99", "--dry-run", "--parser=none", *changes)
+    shown = cli("reproduce", "coco", tmp_path, "--gpus=99", "--dry-run", "--parser=none", *changes)
     assert shown.status == 0, shown.err
     (row,) = [line.split() for line in shown.out.splitlines() if line.startswith("Transformer, seed 0")]
-    assert (row[3], list(tmp_path.iterdir())) == (str(5 * 5), [])
-    assert "With 99 rows at once" in shown.out
+    assert (row[3], list(tmp_path.iterdir())) == (str(5 * 5), [captions])
+    assert ("With 99 rows at once" in shown.out, "trainval_36.zip" in shown.err) == (True, True)
 
 
 def test_trains_dry_run_counts_the_steps_that_training_then_takes(cli, scenes, tmp_path):

@@ -150,6 +150,7 @@ def study(
     """Train and evaluate every row of an experiment, side by side. Run it again to resume."""
     from captionplan.experiments.study.jobs import load_datasets, load_study
     from captionplan.experiments.study.running import Runner
+    from captionplan.experiments.study.side_by_side import study_arguments
     from captionplan.metrics.sources import Sources
     from captionplan.runtime.devices import Devices
 
@@ -164,17 +165,10 @@ def study(
     if dry_run:
         _foresee([(runner, jobs)], at_once)
         return
-    given = {
-        "data": data,
-        "run": run,
-        "size": size,
-        "recipe": recipe,
-        "seeds": seeds,
-        "other-data": other_data,
-    }
-    given |= {"split": split, "metrics": metrics, "objects": objects, "photos": photos, "boxes": boxes}
-    options = [f"--{key}={value}" for key, value in {**given, "cpus": cpus}.items() if value is not None]
-    arguments = [study, *(overrides or []), *options, *["--overwrite"] * overwrite]
+    given = {"data": data, "other_data": other_data, "run": run, "overwrite": overwrite, "cpus": cpus}
+    rows = {"size": size, "recipe": recipe, "seeds": seeds}
+    scoring = {"split": split, "metrics": metrics, "objects": objects, "photos": photos, "boxes": boxes}
+    arguments = study_arguments(study, overrides or [], **given, **rows, **scoring)
     _run_studies([(runner, jobs, arguments)], at_once, job is None)
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from captionplan.data.dataset import Boxes, CaptionedImage
 from captionplan.data.oracle import Step
 from captionplan.data.ragged import Ragged
-from captionplan.data.readers.boxes import Thing, namings, read_boxes
+from captionplan.data.readers.boxes import Thing, read_boxes
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.progress import say
 from captionplan.text.lexicon import Mention
 from captionplan.text.tokens import tokenize
 from captionplan.vision.features import FeatureFile
-from captionplan.vision.ids import match
+from captionplan.vision.ids import match, namings
 from captionplan.vision.image import overlaps, with_union
 
 LEAST_OVERLAP = 0.3  # of a region with a phrase's box, for it to stand for that phrase

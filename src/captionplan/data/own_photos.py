@@ -10,7 +10,7 @@ from pathlib import Path
 from captionplan.data.build import write_dataset
 from captionplan.data.dataset import CaptionedImage, Dataset
 from captionplan.data.prepare import join_to_features
-from captionplan.data.readers.captions import Described, gather, namings
+from captionplan.data.readers.captions import Described, gather
 from captionplan.data.readers.columns import NO_FIELDS, Fields
 from captionplan.runtime.errors import InputError, some
 from captionplan.runtime.progress import say
@@ -18,7 +18,7 @@ from captionplan.runtime.storage import fingerprint
 from captionplan.vision.backbone import Backbone
 from captionplan.vision.extract import extract_with, stamp
 from captionplan.vision.features import FeatureFile
-from captionplan.vision.ids import PHOTO_SUFFIXES, match, split_named
+from captionplan.vision.ids import PHOTO_SUFFIXES, match, namings, split_named
 from captionplan.vision.image import FeatureKind
 from captionplan.vision.photos import find_photos
 

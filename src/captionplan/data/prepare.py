@@ -8,7 +8,7 @@ from captionplan.data.boxes import things_in
 from captionplan.data.build import TreeSource, write_dataset
 from captionplan.data.dataset import HOW_TO_PARSE, MANIFEST, SPLITS, CaptionedImage
 from captionplan.data.oracle import warn_if_low
-from captionplan.data.readers.captions import Described, gather, namings
+from captionplan.data.readers.captions import Described, gather
 from captionplan.data.readers.columns import NO_FIELDS, Fields
 from captionplan.data.readers.scene_graphs import read_scene_graphs
 from captionplan.data.readers.text_files import read_unpaired
@@ -23,7 +23,7 @@ from captionplan.text.lexicon import parse_relations
 from captionplan.text.parsers import MODEL, SpacyParser
 from captionplan.text.trees import Tree, from_brackets, letters, read_trees, to_brackets, tree_letters
 from captionplan.vision.features import FeatureFile
-from captionplan.vision.ids import bare, match
+from captionplan.vision.ids import bare, match, namings
 from captionplan.vision.labels import ATTRIBUTES, OBJECTS, read_labels
 
 # Where `prepare` gets its trees: stanza, spaCy, or a file.

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from captionplan.data.dataset import CaptionedImage
-from captionplan.data.readers.captions import Described, holds_captions, is_json, namings, read_rows
+from captionplan.data.readers.captions import Described, holds_captions, is_json, read_rows
 from captionplan.data.readers.columns import NO_FIELDS, Fields, find_columns, image_columns, row, split_column
 from captionplan.data.readers.table import Lines, records, top_readings
 from captionplan.runtime.errors import InputError, some
@@ -24,7 +24,7 @@ from captionplan.text.files import (
     unquoted,
     whole_text,
 )
-from captionplan.vision.ids import IdIndex, bare, is_file_name, match, names_a_photo, split_named
+from captionplan.vision.ids import IdIndex, bare, is_file_name, match, names_a_photo, namings, split_named
 
 # Lists of the images in a split: one name a line, a table, JSON, or any caption file.
 

@@ -63,7 +63,7 @@ def examine(gpus: int | None = None, cpus: int | None = None) -> Examination:
     if gpus and gpus > present and not checks:
         raise InputError(f"--gpus asks for {gpus}, and this machine has {present}.")
     count = min(gpus or present, present)
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
+    visible = hardware.visible_gpus(count)
     native = hardware.resolved("auto", torch.device("cuda" if count else "cpu"))
     alone = [
         (f"GPU {n} {own}", gpu, own)

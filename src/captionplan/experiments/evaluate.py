@@ -21,7 +21,7 @@ from captionplan.metrics.scoring import Scorer, cider_of_each
 from captionplan.metrics.sources import NO_SOURCES, Sources, images_of, objects_fingerprint
 from captionplan.metrics.style import BadEndings, diversity
 from captionplan.metrics.weighted_sum import WeightedSum
-from captionplan.models.captions import Caption, Picture
+from captionplan.models.captions import Caption
 from captionplan.models.checkpoint import Checkpoint
 from captionplan.models.method import Method
 from captionplan.models.request import UNSTEERED, Request
@@ -153,10 +153,7 @@ def caption_split(
     """
 
     def caption(batch: list[int]) -> list[list[Caption]]:
-        stored = (dataset.stored(i, not model.plans_regions) for i in batch)
-        pictures = [
-            Picture(dataset.images[i].id, own, given=given[i]) for i, own in zip(batch, stored, strict=True)
-        ]
+        pictures = [replace(model.picture(dataset, i), given=given[i]) for i in batch]
         made = zip(pictures, model.caption(pictures, request), strict=True)
         return [[replace(result, image=picture.id) for result in results] for picture, results in made]
 

@@ -11,7 +11,7 @@ from typing import Any
 from captionplan.data.batch import NO_REGION
 from captionplan.data.dataset import Dataset
 from captionplan.data.readers.plans import read_plan_rows
-from captionplan.models.captions import Picture, PlanStep, read_plan
+from captionplan.models.captions import PlanStep, read_plan
 from captionplan.models.method import Method
 from captionplan.runtime.errors import InputError, some
 from captionplan.runtime.progress import say
@@ -57,7 +57,7 @@ def fitted(model: Method, dataset: Dataset, plans: GivenPlans) -> dict[int, Any]
     """Each image's `Picture.given`."""
     given = {}
     for image, plan in plans.items():
-        picture = Picture(dataset.images[image].id, dataset.stored(image, not model.plans_regions))
+        picture = model.picture(dataset, image)
         given[image] = model.take_plan(picture, model.with_words(picture, plan))
     steps = sum(map(len, plans.values()))
     if steps and not any(given.values()):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from captionplan.data.readers.captions import namings
 from captionplan.data.readers.columns import Fields
 from captionplan.experiments.record import Record, gather, is_record
 from captionplan.experiments.score import References
@@ -16,7 +15,7 @@ from captionplan.runtime.errors import InputError, some
 from captionplan.runtime.privacy import shared_ids, short_names
 from captionplan.runtime.progress import say
 from captionplan.runtime.storage import fingerprint
-from captionplan.vision.ids import match
+from captionplan.vision.ids import match, namings
 
 STAGE = "results"  # in place of a model's
 

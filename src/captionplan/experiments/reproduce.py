@@ -18,6 +18,7 @@ from captionplan.data.prepare import GivenTrees, ParsingOptions, prepare, tree_s
 from captionplan.data.readers.captions import gather
 from captionplan.experiments.study.jobs import Job, load_study
 from captionplan.experiments.study.running import Runner
+from captionplan.experiments.study.side_by_side import study_arguments
 from captionplan.metrics import java
 from captionplan.metrics.catalogue import choose_metrics
 from captionplan.runtime.devices import Devices
@@ -95,7 +96,7 @@ class Reproduction:
         if not (faults := list(self._faults())):
             return
         message = "\n".join(["Nothing was started. Mend these first:", *(f"- {fault}" for fault in faults)])
-        if not dry_run or (not self.is_prepared and any(self._missing())):
+        if not dry_run or (not self.is_prepared and self.published.captions.fault(self.source)):
             raise InputError(message)
         say(message)
 
@@ -223,14 +224,7 @@ class Reproduction:
         devices, found, unfitted = self._devices(needed=False), [], set(changes)
         if (backbone := self.published.backbone) == "siglip2":  # whose features are unit vectors
             changes = [f"backbone={backbone}", "data.standardize=true", *changes]
-        options = {
-            "data": self.data,
-            "run": self.run,
-            "metrics": self.scored_by,
-            "size": size,
-            "seeds": seeds,
-        }
-        arguments = [f"--{key}={value}" for key, value in (options | {"cpus": self.cpus}).items() if value]
+        options = {"data": self.data, "run": self.run, "metrics": self.scored_by, "cpus": self.cpus}
         for name in names or STUDIES:
             study = load_study(name, dataset, changes, size, seeds=seeds, lenient=True)
             unfitted &= set(study.unfitted)
@@ -243,7 +237,10 @@ class Reproduction:
                 say(f"{name}: with no trees, these rows are left out: {'; '.join(left_out)}.")
             runner = Runner(study.jobs, self.run, {"main": dataset}, "test", self.scored_by, devices)
             jobs = [job for job in jobs if not job.ensemble or len(job.models) > 1]
-            found += [(runner, jobs, [name, *changes, *arguments])] if jobs else []
+            if jobs:
+                found.append(
+                    (runner, jobs, study_arguments(name, changes, size=size, seeds=seeds, **options))
+                )
         if unfitted:
             raise InputError(f"No recipe of these studies has the key in {min(unfitted)}.")
         return found

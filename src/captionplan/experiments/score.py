@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from captionplan.data.readers.boxes import Box
-from captionplan.data.readers.captions import Described, gather, namings, read_rows
+from captionplan.data.readers.captions import Described, gather, read_rows
 from captionplan.data.readers.columns import NO_FIELDS, Fields, without_markup
 from captionplan.data.readers.objects import class_name
 from captionplan.data.readers.plans import read_plan_rows
@@ -25,7 +25,7 @@ from captionplan.runtime.progress import say
 from captionplan.runtime.storage import check_writable, write_json, write_text
 from captionplan.text import parquet
 from captionplan.text.tokens import tokenize
-from captionplan.vision.ids import match
+from captionplan.vision.ids import match, namings
 
 # Any system's captions from a file, joined to their references.
 

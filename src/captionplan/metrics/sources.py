@@ -6,13 +6,13 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from captionplan.data.readers.boxes import FORMS, Boxed, namings, read_boxes
+from captionplan.data.readers.boxes import FORMS, Boxed, read_boxes
 from captionplan.data.readers.objects import Annotated, read_objects
 from captionplan.metrics.match import Match
 from captionplan.metrics.metric import Metric, ScoredImage
 from captionplan.runtime.errors import InputError, some
 from captionplan.runtime.storage import fingerprint
-from captionplan.vision.ids import match
+from captionplan.vision.ids import match, namings
 
 if TYPE_CHECKING:  # h5py is slow to import
     from captionplan.data.dataset import Dataset
@@ -55,7 +55,7 @@ class Sources:
                 f"{metric.name} needs each image's boxes, as {self.option.format('boxes')}. {FORMS}"
             )
         boxed = read_boxes(self.boxes)
-        rows = match(_namings(images), namings(boxed))
+        rows = match(namings(images), namings(boxed))
         if set(rows) == {None}:
             raise InputError(f"{self.boxes} has none of the images. Its own are named like {boxed[0].id}.")
         if self.photos and images[0].photo is None:
@@ -116,10 +116,6 @@ def _annotated(path: Path, modified: int) -> Annotated:
     return read_objects(path)
 
 
-def _namings(images: Sequence[ScoredImage]) -> list[list[str]]:
-    return namings([Boxed(str(image.id), image.alias) for image in images])
-
-
 def _size(image: ScoredImage) -> tuple[float, float] | None:
     if image.file is not None and (stored := image.file.column("size")[image.row]).all():
         return tuple(stored.tolist())
@@ -131,12 +127,12 @@ def _size(image: ScoredImage) -> tuple[float, float] | None:
 
 
 def _joined(
-    images: Sequence[ScoredImage], namings: list[list[str]], values: Sequence[T], source: Path, remedy: str
+    images: Sequence[ScoredImage], theirs: list[list[str]], values: Sequence[T], source: Path, remedy: str
 ) -> list[T]:
-    rows = match(_namings(images), namings)
+    rows = match(namings(images), theirs)
     if missing := [image.id for image, row in zip(images, rows, strict=True) if row is None]:
         raise InputError(
             f"{source} lacks {len(missing)} of the {len(images)} images: {some(missing)}. "
-            f"Its own are named like {namings[0][0]}. {remedy}"
+            f"Its own are named like {theirs[0][0]}. {remedy}"
         )
     return [values[row] for row in rows if row is not None]

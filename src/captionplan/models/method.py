@@ -390,18 +390,14 @@ class Method(Generic[N]):
         if missing := self.missing(self.checkpoint.trained_stages):
             raise InputError(f"{self.path} cannot write captions yet. Train its {' and '.join(missing)} too.")
 
+    def picture(self, dataset: Dataset, image: int) -> Picture:
+        """Of a dataset that is already viewed as this model reads it."""
+        return Picture(dataset.images[image].id, dataset.stored(image, with_patches=not self.plans_regions))
+
     def pictures(self, dataset: Dataset, images: Sequence[int]) -> list[Picture]:
-        """Of stored images."""
+        """Of stored images, with their references."""
         dataset = self.checkpoint.view(dataset)
-        return [
-            Picture(
-                dataset.images[i].id,
-                dataset.stored(i, not self.plans_regions),
-                None,
-                dataset.images[i].references,
-            )
-            for i in images
-        ]
+        return [replace(self.picture(dataset, i), references=dataset.images[i].references) for i in images]
 
     def regions(self, images: Sequence[ImageFeatures]) -> Regions:
         return self.on_device(Regions.of(images, self.checkpoint.kind, self.checkpoint.scaling))

@@ -1,6 +1,7 @@
 """What a job runs on: its device and precision, its ranks, and what it cost."""
 
 import json
+import os
 import re
 import resource
 import subprocess
@@ -57,6 +58,11 @@ def gpu_count() -> int:
     if caught and not count:
         say(f"No GPU is used: {str(caught[0].message).splitlines()[0]}")
     return count
+
+
+def visible_gpus(count: int) -> list[str]:
+    """The first `count`, each as a child process is told of it in CUDA_VISIBLE_DEVICES."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
 
 
 def runs_ahead(device: torch.device) -> bool:

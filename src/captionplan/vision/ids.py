@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Protocol
 
 from captionplan.runtime.errors import InputError, some
 
@@ -77,6 +78,20 @@ class IdIndex:
                     )
                 return rows[0]
         return None
+
+
+class Named(Protocol):
+    @property
+    def id(self) -> str | int: ...
+
+    @property
+    def alias(self) -> str | None: ...
+
+
+def namings(images: Sequence[Named]) -> list[list[str]]:
+    """The images' ids and, if they have them, their aliases, for `match`."""
+    ids, aliases = [str(image.id) for image in images], [image.alias or str(image.id) for image in images]
+    return [ids] if ids == aliases else [ids, aliases]
 
 
 def match(

@@ -84,11 +84,6 @@ def read_boxes(path: Path) -> list[Boxed]:
     return found
 
 
-def namings(images: Sequence[Boxed]) -> list[list[str]]:
-    ids, aliases = [image.id for image in images], [image.alias or image.id for image in images]
-    return [ids] if ids == aliases else [ids, aliases]
-
-
 def _file(path: Path) -> Iterator[Boxed]:
     if path.suffix.lower() == ".gz":
         text = _unpacked(path)

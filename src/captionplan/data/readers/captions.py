@@ -106,13 +106,6 @@ class Described:
     domain: str | None = None
 
 
-def namings(images: Sequence[Described]) -> list[list[str]]:
-    """The images' ids and, if they have them, their aliases, for `ids.match`."""
-    ids = [str(image.id) for image in images]
-    aliases = [image.alias or str(image.id) for image in images]
-    return [ids] if ids == aliases else [ids, aliases]
-
-
 def gather(paths: Sequence[Path], fields: Fields = NO_FIELDS) -> list[Described]:
     images: dict[str, Described] = {}
     files = list({path.resolve(): path for path in paths}.values())

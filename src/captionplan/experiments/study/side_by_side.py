@@ -15,8 +15,16 @@ from queue import SimpleQueue
 from captionplan.experiments.study.jobs import Job
 from captionplan.experiments.study.running import Outcome, Runner
 from captionplan.runtime.errors import InputError
+from captionplan.runtime.hardware import visible_gpus
 from captionplan.runtime.progress import say
 from captionplan.runtime.stopping import stop, stop_requests
+
+
+def study_arguments(study: str, overrides: Sequence[str], **options: object) -> list[str]:
+    """The command line of `study` that has these options."""
+    flags = {f"--{key.replace('_', '-')}": value for key, value in options.items()}
+    given = [flag if value is True else f"{flag}={value}" for flag, value in flags.items() if value]
+    return [study, *overrides, *given]
 
 
 def side_by_side(
@@ -77,7 +85,6 @@ def side_by_side(
 
 def _environment(runner: Runner, place: int, at_once: int) -> dict[str, str]:
     devices = runner.devices
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(devices.each)))).split(",")
     threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // at_once))}
-    own = visible[place % devices.each] if devices.accelerator == "cuda" else ""
+    own = visible_gpus(devices.each)[place % devices.each] if devices.accelerator == "cuda" else ""
     return threads | dict(os.environ) | {"CUDA_VISIBLE_DEVICES": own}
