@@ -25,9 +25,13 @@ from captionplan.runtime.linear import without_onednn
 from captionplan.training.start import check_backbone, choose_stages
 
 SECONDS_TO_TIME, MOST_STEPS = 2.0, 20
-# For a GPU that is not here. A step takes the longer of these two, which is about right for an H100 in bf16.
-SECONDS_AN_OPERATION, FLOPS = 15e-6, 100e12
-STATED_RATE = f"{1e6 * SECONDS_AN_OPERATION:.0f} microseconds an operation or {FLOPS / 1e12:.0f} TFLOP/s"
+# For a GPU that is not here. The first two are fitted to the training steps that docs/scaling.md times on an
+# H100, where launching operations takes all the time. The last is a guess, which only large batches reach.
+SECONDS_A_STEP, SECONDS_AN_OPERATION, FLOPS = 16e-3, 17e-6, 100e12
+STATED_RATE = (
+    f"{1e3 * SECONDS_A_STEP:.0f} ms a step and {1e6 * SECONDS_AN_OPERATION:.0f} microseconds an operation, "
+    f"or at most {FLOPS / 1e12:.0f} TFLOP/s"
+)
 
 
 @dataclass(frozen=True)
@@ -124,4 +128,4 @@ class _Operations(TorchDispatchMode):
 def _counted(work: Callable[[], None]) -> float:
     with without_onednn(), FlopCounterMode(display=False) as flops, _Operations() as operations:
         work()
-    return max(operations.count * SECONDS_AN_OPERATION, flops.get_total_flops() / FLOPS)
+    return max(SECONDS_A_STEP + operations.count * SECONDS_AN_OPERATION, flops.get_total_flops() / FLOPS)
