@@ -36,6 +36,11 @@ def test_tables_in_fractions_or_pixels_give_one_box(tmp_path, text):
     assert things(path) == {("7", "dog"): [DOG]}
 
 
+def test_a_table_that_was_pasted_with_its_fence_gains_no_image(tmp_path):
+    (path := tmp_path / "boxes.csv").write_text("```csv\nimage,class,x,y,w,h\n7.jpg,dog,20,20,80,80\n```\n")
+    assert [image.id for image in read_boxes(path)] == ["7.jpg"]
+
+
 def test_cocos_instances_leave_out_crowds(tmp_path):
     boxes = [{"image_id": 7, "category_id": 18, "bbox": [40, 40, 160, 160], "iscrowd": n} for n in (0, 1)]
     images = [{"id": 7, "file_name": "a.jpg", "width": 400, "height": 200}]

@@ -164,16 +164,16 @@ def _phrases(line: str, chains: dict[str | None, list[Box]]) -> Iterator[Thing]:
 
 # A table's columns, by their letters and digits. Each role's names are in order of preference.
 _ROLES = {
-    "image": "imageid|(image|img|photo|file)(file)?(name|path)?|id",
-    "class": "(class|category|label|object)name|name|word|phrase|(class|category|label|object)",
-    "x1": "x1|xmin|left|(bbox)?x",
-    "y1": "y1|ymin|top|(bbox)?y",
-    "x2": "x2|xmax|right",
-    "y2": "y2|ymax|bottom",
-    "w": "(b?box)?(w|width)",
-    "h": "(b?box)?(h|height)",
-    "width": "(image|img|photo)(w|width)",
-    "height": "(image|img|photo)(h|height)",
+    "image": ["imageid", "(image|img|photo|file)(file)?(name|path)?", "id"],
+    "class": ["(class|category|label|object)name", "name", "word", "phrase", "class|category|label|object"],
+    "x1": ["x1", "xmin", "left", "(bbox)?x"],
+    "y1": ["y1", "ymin", "top", "(bbox)?y"],
+    "x2": ["x2", "xmax", "right"],
+    "y2": ["y2", "ymax", "bottom"],
+    "w": ["(b?box)?(w|width)"],
+    "h": ["(b?box)?(h|height)"],
+    "width": ["(image|img|photo)(w|width)"],
+    "height": ["(image|img|photo)(h|height)"],
 }
 
 
@@ -182,7 +182,7 @@ def _columns(header: Sequence[str]) -> dict[str, int]:
     names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
     found: dict[str, int] = {}
     for role, patterns in _ROLES.items():
-        for pattern in re.split(r"\|(?![^(]*\))", patterns):
+        for pattern in patterns:
             for at in (at for at, name in enumerate(names) if re.fullmatch(pattern, name)):
                 found.setdefault(role, at)
     if {"x2", "y2", "w", "h"} <= found.keys():
@@ -200,6 +200,8 @@ def _table(path: Path, text: str) -> Iterator[Boxed]:
     images: dict[str, Boxed] = {}
     boxes: dict[str, dict[str, list[Box]]] = defaultdict(lambda: defaultdict(list))
     for place, _, cells in records(path, lines, start, separator, columns["image"]):
+        if not any(map(str.isalnum, "".join(cells))):  # a rule, or the end of Markdown's fence
+            continue
         row = {role: "".join(cells[at : at + 1]) for role, at in columns.items()}
         name, label = row.pop("image"), class_name(row.pop("class"))
         image = images.setdefault(name, Boxed(name))
