@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
 from math import ceil
 from statistics import median
 from typing import Any
@@ -67,10 +66,11 @@ def estimate(
         setting_up = time.monotonic() - began
         batches = Batches(own, None, words, inventory if stage.reads_trees else None)
         training = range(len(stage.examples)) if stage.examples else own.split("train")
-        order = cycle(epoch_order(training, settings.batch_size, 0, 0))
+        # One batch, since a CPU compiles for each new shape, and a real run soon has met them all.
+        deal = Deal(epoch_order(training, settings.batch_size, 0, 0)[0])
 
-        def step(stage: Any = stage, batches: Batches = batches, order: Iterator[list[int]] = order) -> None:
-            batch = move_data_to_device((stage.examples or batches)[Deal(next(order))], device)
+        def step(stage: Any = stage, batches: Batches = batches, deal: Deal = deal) -> None:
+            batch = move_data_to_device((stage.examples or batches)[deal], device)
             stage.optimizer.zero_grad()
             stage.training_step(batch).backward()
             nn.utils.clip_grad_norm_(network.parameters(), 1.0)
@@ -114,7 +114,7 @@ def _timed(device: torch.device, work: Callable[[], None]) -> float:
         if device.type == "cuda":
             torch.cuda.synchronize()
         times.append(time.perf_counter() - began)
-    return median(times[1:])
+    return median(times[len(times) // 2 :])  # the first ones wait for fresh memory
 
 
 class _Operations(TorchDispatchMode):

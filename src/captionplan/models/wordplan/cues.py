@@ -171,7 +171,7 @@ def _blends(anchors: Tensor) -> Tensor:
 
 
 def similarity(cosines: Tensor, tuning: Tuning) -> Tensor:
-    return (tuning.sharpness * (cosines - 1)).exp()
+    return (cosines - 1).mul_(tuning.sharpness).exp_()
 
 
 def _curved(cosines: Tensor, tuning: Tuning) -> Tensor:
@@ -301,7 +301,8 @@ class Probe(Fitted):
 
 
 def _solve(kernel: Tensor, targets: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
-    """The weights [P, A] and the influence [A]. It changes `kernel`, which may be large."""
+    """The weights [P, A] and the influence [A]. It overwrites the symmetric `kernel`, which may be large."""
     kernel.diagonal().add_(ridge)
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
+    factor = torch.linalg.cholesky(kernel.T, out=kernel.T)  # by columns, so that LAPACK needs no copy
+    inverse = torch.cholesky_inverse(factor, out=factor)
     return targets.T @ inverse, 1 / inverse.diag() - ridge
