@@ -20,7 +20,6 @@ import numpy as np
 import torch
 import workload
 from lightning.pytorch.utilities import move_data_to_device
-from torch.utils.flop_counter import FlopCounterMode
 
 from captionplan.data.batch import Batch
 from captionplan.data.batching import Batches
@@ -39,7 +38,7 @@ from captionplan.models.search.beam import beam_search
 from captionplan.models.stages.scst import CiderReward
 from captionplan.models.stages.stage import Task
 from captionplan.runtime.hardware import Precision, computing_in, default_device, resolved
-from captionplan.runtime.linear import without_onednn
+from captionplan.runtime.linear import flop_counter
 from captionplan.training.recipes import load_recipe
 from captionplan.vision.features import FeatureFile, write_features
 
@@ -231,7 +230,7 @@ def main() -> None:
         ]
         for name in options.jobs or jobs:
             job = jobs[name]()
-            with without_onednn(), FlopCounterMode(display=False) as counter:
+            with flop_counter() as counter:
                 job()
             job()
             ms = statistics.median(bench.milliseconds(job) for _ in range(options.rounds))

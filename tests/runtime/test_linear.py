@@ -3,9 +3,8 @@
 import pytest
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
-from captionplan.runtime.linear import Linear, LSTMCell, adopt, round_rows, without_onednn
+from captionplan.runtime.linear import Linear, LSTMCell, adopt, flop_counter, product, round_rows
 
 BF16 = {"atol": 0.03, "rtol": 0.03}
 
@@ -72,8 +71,14 @@ def test_a_large_product_and_two_orders_of_its_gradients_are_pytorchs(layout, bi
     torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
 
 
+def test_a_weight_and_a_bias_may_have_gaps(onednn):
+    x, weight, bias = torch.randn(200, 192), torch.randn(250, 384)[:, ::2], torch.randn(500)[::2]
+    with torch.no_grad():
+        torch.testing.assert_close(product(x, weight, bias), x @ weight.T + bias, atol=1e-3, rtol=1e-4)
+
+
 def test_all_of_a_products_arithmetic_can_be_counted(onednn):
-    with without_onednn(), FlopCounterMode(display=False) as counter:
+    with flop_counter() as counter:
         Linear(256, 256)(torch.randn(256, 256, requires_grad=True)).sum().backward()
     assert counter.get_total_flops() == 3 * 2 * 256**3
 

@@ -2,14 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from torch.utils.flop_counter import FlopCounterMode
 
 # PyTorch gives fp32 products to MKL. That suits Intel's processors, but on AMD's oneDNN is twice as quick.
 _ONEDNN = torch.backends.mkldnn.is_available() and "Intel" not in torch.cpu.get_capabilities().get(
@@ -20,9 +23,16 @@ _WORTH_A_CALL = 2**22  # multiplications
 _MOST_ROWS = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 256
 
 
-def without_onednn() -> AbstractContextManager[None]:
-    """For counting a job's arithmetic, since `FlopCounterMode` does not know oneDNN's product."""
-    return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+def flop_counter() -> "FlopCounterMode":
+    """One that knows oneDNN's product."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def flops(input: Sequence[int], weight: Sequence[int], *_: Any, **__: Any) -> int:
+        return 2 * math.prod(input) * weight[0]
+
+    return FlopCounterMode(
+        display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: flops} if _ONEDNN else {}
+    )
 
 
 def round_rows(rows: int) -> int:
@@ -47,8 +57,10 @@ def product(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if torch.is_grad_enabled():
         rows = input.reshape(-1, input.shape[-1])
         return _Product.apply(rows, weight, bias, []).view(*input.shape[:-1], -1)
-    dense = weight if weight.T.is_contiguous() else weight.contiguous()  # with gaps it is 250 times as slow
-    return torch.ops.mkldnn._linear_pointwise(input, dense, bias, "none", [], "")
+    # oneDNN is 250 times as slow on a weight with gaps, and takes no notice of those in a bias.
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()
+    bias = None if bias is None else bias.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
 
 
 def _suits_onednn(input: Tensor, weight: Tensor) -> bool:
@@ -58,7 +70,6 @@ def _suits_onednn(input: Tensor, weight: Tensor) -> bool:
         and input.dtype == torch.float32
         and input.numel() * len(weight) >= _WORTH_A_CALL
         and input.shape[:-1].numel() <= _MOST_ROWS
-        and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
     )
 

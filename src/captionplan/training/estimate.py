@@ -12,21 +12,21 @@ import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import FlopCounterMode
 
 from captionplan.data.batching import EVALUATION_BATCH, Batches, Deal
 from captionplan.data.datamodule import epoch_order
 from captionplan.data.dataset import Dataset
 from captionplan.models.method import Method
 from captionplan.models.stages.stage import Task
-from captionplan.runtime.hardware import CPU, Ranks, gpu_count
-from captionplan.runtime.linear import without_onednn
+from captionplan.runtime.hardware import CPU, Precision, Ranks, gpu_count
+from captionplan.runtime.linear import flop_counter
 from captionplan.training.start import check_backbone, choose_stages
 
 SECONDS_TO_TIME, MOST_STEPS = 2.0, 20
 # For a GPU that is not here. The first two are fitted to the training steps that docs/scaling.md times on an
 # H100, where launching operations takes all the time. The last is a guess, which only large batches reach.
 SECONDS_A_STEP, SECONDS_AN_OPERATION, FLOPS = 16e-3, 17e-6, 100e12
+COUNTED_IN: Precision = "fp32"  # as those steps were, for the fit
 STATED_RATE = (
     f"{1e3 * SECONDS_A_STEP:.0f} ms a step and {1e6 * SECONDS_AN_OPERATION:.0f} microseconds an operation, "
     f"or at most {FLOPS / 1e12:.0f} TFLOP/s"
@@ -56,12 +56,12 @@ def estimate(
     network = method.build(dataset.features.kind, dataset.vocabulary.words, inventory)
     # An untrained model never ends a caption, so its searches are cut where a trained one's would end.
     words = min(recipe.data.max_words, round(dataset.tokens.lengths.mean()) + 3)
-    seconds = partial(_timed, device) if timed else _counted
+    seconds, precision = (partial(_timed, device), recipe.precision) if timed else (_counted, COUNTED_IN)
     for name in choose_stages(method, network, through):
         settings, began = recipe.section(name), time.monotonic()
         own = dataset.thinned(settings.fraction, recipe.seed)
         sources, held_out = recipe.scoring.sources, recipe.data.held_out
-        task = Task(own, words, recipe.decoding, recipe.precision, Ranks(device), sources, held_out)
+        task = Task(own, words, recipe.decoding, precision, Ranks(device), sources, held_out)
         stage = method.stages[name](network, settings, task).to(device)
         setting_up = time.monotonic() - began
         batches = Batches(own, None, words, inventory if stage.reads_trees else None)
@@ -126,6 +126,6 @@ class _Operations(TorchDispatchMode):
 
 
 def _counted(work: Callable[[], None]) -> float:
-    with without_onednn(), FlopCounterMode(display=False) as flops, _Operations() as operations:
+    with flop_counter() as flops, _Operations() as operations:
         work()
     return max(SECONDS_A_STEP + operations.count * SECONDS_AN_OPERATION, flops.get_total_flops() / FLOPS)

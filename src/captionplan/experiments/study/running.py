@@ -30,7 +30,7 @@ from captionplan.models.catalogue import DEMO_RECIPES
 from captionplan.runtime import hardware
 from captionplan.runtime.devices import Devices
 from captionplan.runtime.errors import InputError, flags_as
-from captionplan.runtime.progress import say
+from captionplan.runtime.progress import say, track
 from captionplan.runtime.stopping import stop, stop_requests
 from captionplan.runtime.storage import check_writable, fingerprint, turn, written_whole
 from captionplan.training.chain import StageSpec, chain, make_way
@@ -200,7 +200,7 @@ class Runner:
     def costs(self, jobs: Sequence[Job], counted: set[str]) -> Iterator[tuple[str, list[Estimate]]]:
         """Of the stages that each job has to train, and that are not among the ids `counted` already."""
         known: dict[str, list[Estimate]] = {}
-        for job in jobs:
+        for job in track(jobs, "Trying a few steps of each row", len(jobs)):
             stages = []
             for run in (self._run(job, training) for training in job.trainings):
                 left = [own for own in run.specs if own.reference["id"] not in counted and not run.twin(own)]
