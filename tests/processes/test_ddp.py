@@ -86,6 +86,7 @@ def test_two_nodes_train_together(scenes, tmp_path, start, launcher):
             )
     assert ["kept epoch 1" in job.ended().err for job in jobs] == [True, False]
     assert Checkpoint.load(tmp_path / "pointer" / "model.ckpt").cost[0]["ranks"] == 2
+    assert not [line for job in jobs for line in job.err.splitlines() if "site-packages" in line]  # warnings
 
 
 def test_ranks_with_different_data_are_refused(monkeypatch):

@@ -84,6 +84,7 @@ def fit(
         # These advise on Trainer arguments, which a user of the command cannot reach.
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", ".*LeafSpec.*")
+        warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # torch 2.11 has nothing else
         warnings.filterwarnings("ignore", "Checkpoint directory .* is not empty")  # after any resume
         trainer = Trainer(
             **devices.arguments(),
