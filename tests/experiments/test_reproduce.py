@@ -79,6 +79,37 @@ def test_all_that_is_missing_or_cut_is_named_at_once_before_any_work(cli, source
     assert [path.name for path in tmp_path.iterdir()] == ["trainval_36.zip"]
 
 
+def test_photos_that_were_unpacked_halfway_are_named_before_any_work(cli, source, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(source / "caption_datasets.zip", tmp_path)
+    names = [f"val2014/COCO_val2014_{900 + number:012}.jpg" for number in range(40)]
+    with zipfile.ZipFile("train2014.zip", "w") as archive:
+        for name in names[:30]:
+            archive.writestr(name.replace("val2014/", "train2014/"), "")
+    Path("val2014").mkdir()
+    for name in names[30:37]:
+        Path(name).touch()
+    refusal = cli("reproduce", "coco-siglip2", tmp_path, "--parser=none", *QUICK)
+    assert "val2014 lacks 3 of the 40 captioned images: COCO_val2014_000000000937.jpg" in refusal.err
+    assert (refusal.status, Path("data").exists()) == (2, False)
+
+
+def test_features_that_lack_images_or_are_another_targets_are_not_built_on(
+    cli, source, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(source / "caption_datasets.zip", tmp_path)
+    shutil.unpack_archive(source / "trainval_36.zip", tmp_path)
+    (table,) = tmp_path.glob("*/*.tsv")
+    table.write_bytes(b"".join(table.read_bytes().splitlines(keepends=True)[:-2]))
+    options = [tmp_path, "--parser=none", "--data=data", *QUICK]
+    assert f"{table} lacks 2 of the 40" in cli("reproduce", "coco", *options).err
+    assert not Path("data/features.h5").exists()
+    cli("import", table, "--out", "data/features.h5")
+    assert "Delete it, and it will be made again" in cli("reproduce", "coco", *options).err
+    assert "is from import, and coco-siglip2 needs siglip2" in cli("reproduce", "coco-siglip2", *options).err
+
+
 def test_a_dry_run_needs_only_the_captions_and_writes_nothing(cli, source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     captions = Path(shutil.copy(source / "caption_datasets.zip", tmp_path))

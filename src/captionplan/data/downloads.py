@@ -11,6 +11,7 @@ from pathlib import Path
 from captionplan.runtime.errors import InputError
 from captionplan.runtime.progress import say
 from captionplan.text.files import failed_download
+from captionplan.vision.ids import is_file_name
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,20 @@ class Download:
             return f"{source} has neither {self.names[0]} nor its archive. Get {self.where}."
         fault = _fault(path) if path.is_file() else None if any(path.iterdir()) else "is empty"
         return fault and f"{path} {fault}. Get it again: {self.where}."
+
+    def photos(self, source: Path) -> set[str]:
+        """The file names of those that it holds, packed or not."""
+        path = self.find(source)
+        assert path is not None
+        if path.is_dir():
+            names = list(map(str, path.rglob("*")))
+        elif zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as packed:
+                names = packed.namelist()
+        else:
+            with tarfile.open(path) as archive:
+                names = archive.getnames()
+        return {Path(name).name for name in names if is_file_name(name)}
 
     def opened(self, source: Path, scratch: Path) -> Path:
         """An archive is unpacked into `scratch`, once."""

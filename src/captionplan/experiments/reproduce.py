@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +16,14 @@ from captionplan.data.build import write_dataset
 from captionplan.data.dataset import MANIFEST, CaptionedImage, Dataset
 from captionplan.data.downloads import Download, is_archive
 from captionplan.data.prepare import GivenTrees, ParsingOptions, prepare, tree_source
-from captionplan.data.readers.captions import gather
+from captionplan.data.readers.captions import Described, gather
 from captionplan.experiments.study.jobs import Job, load_study
 from captionplan.experiments.study.running import Runner
 from captionplan.experiments.study.side_by_side import study_arguments
 from captionplan.metrics import java
 from captionplan.metrics.catalogue import choose_metrics
 from captionplan.runtime.devices import Devices
-from captionplan.runtime.errors import InputError
+from captionplan.runtime.errors import InputError, some
 from captionplan.runtime.progress import say
 from captionplan.runtime.storage import check_writable
 from captionplan.text import parsers
@@ -30,6 +31,7 @@ from captionplan.text.tokens import tokenize
 from captionplan.vision import catalogue
 from captionplan.vision.extract import extract
 from captionplan.vision.features import FeatureFile, write_features
+from captionplan.vision.ids import match, namings
 from captionplan.vision.image import FeatureKind, ImageFeatures
 from captionplan.vision.import_features import import_features
 from captionplan.vision.labels import ATTRIBUTES, OBJECTS, read_labels
@@ -77,6 +79,10 @@ class Reproduction:
         return DATASETS[self.name]
 
     @property
+    def features(self) -> Path:
+        return self.data / "features.h5"
+
+    @property
     def is_prepared(self) -> bool:
         return (self.data / MANIFEST).is_file()
 
@@ -101,13 +107,40 @@ class Reproduction:
         say(message)
 
     def _missing(self) -> Iterator[str]:
-        needed = [
-            self.published.captions,
-            *([] if (self.data / "features.h5").is_file() else self.published.images),
-        ]
-        return filter(None, (download.fault(self.source) for download in needed))
+        images = [] if self.features.is_file() else self.published.images
+        faults = [own.fault(self.source) for own in (self.published.captions, *images)]
+        yield from filter(None, faults)
+        # An archive shows that it is whole, but a folder may have been unpacked halfway.
+        if not any(faults) and any((path := own.find(self.source)) and path.is_dir() for own in images):
+            photos = sorted(name for own in images for name in own.photos(self.source))
+            if lacking := self._lacking(photos):
+                yield self._incomplete(lacking)
+
+    @cached_property
+    def _described(self) -> list[Described]:
+        with TemporaryDirectory() as scratch:
+            return gather([self.published.captions.opened(self.source, Path(scratch))])
+
+    def _lacking(self, ids: Sequence[str]) -> str | None:
+        rows = match(namings(self._described), [ids]) if ids else [None] * len(self._described)
+        lost = [own.alias or own.id for own, row in zip(self._described, rows, strict=True) if row is None]
+        return f"{len(lost)} of the {len(rows)} captioned images: {some(lost)}" if lost else None
+
+    def _incomplete(self, lacking: str) -> str:
+        images = self.published.images
+        found = " with ".join(str(own.find(self.source)) for own in images)
+        return (
+            f"{found} lacks {lacking}. Unpack it again, or get {' and '.join(own.where for own in images)}."
+        )
 
     def _faults(self) -> Iterator[str]:
+        if self.features.is_file():
+            found, wanted = (
+                FeatureFile(self.features).kind.source["name"],
+                self.published.backbone or "import",
+            )
+            if found != wanted:
+                yield f"{self.features} is from {found}, and {self.name} needs {wanted}. Change --data."
         if not self.is_prepared:
             yield from self._missing()
             yield from self._disk()
@@ -135,7 +168,7 @@ class Reproduction:
         """For the features. What the runs take is in the dry run's table."""
         found = filter(None, (download.find(self.source) for download in self.published.images))
         needed = 0.0
-        for path in [] if (self.data / "features.h5").is_file() else found:
+        for path in [] if self.features.is_file() else found:
             size = sum(own.stat().st_size for own in [path, *path.rglob("*")] if own.is_file())
             needed += size * (
                 self.published.growth + (2 if self.published.backbone is None else 1) * is_archive(path)
@@ -156,8 +189,8 @@ class Reproduction:
     # The dataset
 
     def dataset(self) -> Dataset:
-        published, features, scratch = self.published, self.data / "features.h5", self.data / "unpacked"
-        if not features.is_file():
+        published, features, scratch = self.published, self.features, self.data / "unpacked"
+        if is_new := not features.is_file():
             images = [download.opened(self.source, scratch) for download in published.images]
             if published.backbone is None:
                 import_features(images, features, None, None, False, False, None, None)
@@ -168,6 +201,12 @@ class Reproduction:
                     (photos / folder.name).symlink_to(folder.resolve())
                 extract(photos, features, catalogue.choose(published.backbone), gpus=self.gpus)
         if not self.is_prepared:
+            if lacking := self._lacking(FeatureFile(features).ids):
+                if not is_new:
+                    raise InputError(f"{features} lacks {lacking}. Delete it, and it will be made again.")
+                features.unlink()
+                shutil.rmtree(scratch, ignore_errors=True)
+                raise InputError(self._incomplete(lacking))
             assert self._parser is not None
             prepare(
                 [published.captions.opened(self.source, scratch)],
@@ -183,8 +222,7 @@ class Reproduction:
         """As many images and words as the real one, with random features and a sample's captions."""
         if self.is_prepared:
             return Dataset.load(self.data)
-        published, rng = self.published, np.random.default_rng(0)
-        described = gather([published.captions.opened(self.source, folder)])
+        published, described, rng = self.published, self._described, np.random.default_rng(0)
         sample = described[:: len(described) // SAMPLE + 1]
         kind = FeatureKind(
             {"name": "stand-in"}, published.width, published.width, *map(read_labels, (OBJECTS, ATTRIBUTES))
