@@ -37,8 +37,8 @@ from captionplan.models.request import UNSTEERED
 from captionplan.models.search.beam import beam_search
 from captionplan.models.stages.scst import CiderReward
 from captionplan.models.stages.stage import Task
+from captionplan.runtime.counting import Work
 from captionplan.runtime.hardware import Precision, computing_in, default_device, resolved
-from captionplan.runtime.linear import flop_counter
 from captionplan.training.recipes import load_recipe
 from captionplan.vision.features import FeatureFile, write_features
 
@@ -230,11 +230,11 @@ def main() -> None:
         ]
         for name in options.jobs or jobs:
             job = jobs[name]()
-            with flop_counter() as counter:
+            with Work() as counter:
                 job()
             job()
             ms = statistics.median(bench.milliseconds(job) for _ in range(options.rounds))
-            gflop = counter.get_total_flops() / 1e9
+            gflop = counter.flops / 1e9
             share = 1000 * gflop / ms / peak
             report |= {
                 f"{name}_ms": round(ms, 2),

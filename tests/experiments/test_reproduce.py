@@ -12,6 +12,9 @@ import numpy as np
 import pytest
 
 from captionplan.experiments.record import gather
+from captionplan.models.catalogue import MODELS, method_of
+from captionplan.training.estimate import estimate
+from captionplan.training.recipes import load_recipe
 
 ROOT = Path(__file__).parents[2]
 STAGES = ("pointer", "captioner", "joint", "scst", "phrases", "connector", "completeness", "sentences")
@@ -119,6 +122,13 @@ def test_a_dry_run_needs_only_the_captions_and_writes_nothing(cli, source, tmp_p
     (row,) = [line.split() for line in shown.out.splitlines() if line.startswith("Transformer, seed 0")]
     assert (row[3], list(tmp_path.iterdir())) == (str(5 * 5), [captions])
     assert ("With 99 rows at once" in shown.out, "trainval_36.zip" in shown.err) == (True, True)
+
+
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "prefix-lm"])  # which downloads
+def test_every_model_has_a_dry_run_for_a_gpu_that_is_not_here(dataset, model):
+    stages = list(estimate(method_of(load_recipe(f"{model}-tiny", ["model.width=16"])), dataset, "cuda"))
+    assert stages
+    assert all(own.hours > 0 < own.memory_gb for own in stages)
 
 
 def test_trains_dry_run_counts_the_steps_that_training_then_takes(cli, scenes, tmp_path):

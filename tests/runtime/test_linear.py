@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from captionplan.runtime.linear import Linear, LSTMCell, adopt, flop_counter, product, round_rows
+from captionplan.runtime.counting import Work
+from captionplan.runtime.linear import Linear, LSTMCell, adopt, product, round_rows
 
 BF16 = {"atol": 0.03, "rtol": 0.03}
 
@@ -78,9 +79,9 @@ def test_a_weight_and_a_bias_may_have_gaps(onednn):
 
 
 def test_all_of_a_products_arithmetic_can_be_counted(onednn):
-    with flop_counter() as counter:
+    with Work() as counter:
         Linear(256, 256)(torch.randn(256, 256, requires_grad=True)).sum().backward()
-    assert counter.get_total_flops() == 3 * 2 * 256**3
+    assert counter.flops == 3 * 2 * 256**3
 
 
 @pytest.mark.parametrize("rows", [5, 8])

@@ -2,17 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-if TYPE_CHECKING:
-    from torch.utils.flop_counter import FlopCounterMode
 
 # PyTorch gives fp32 products to MKL. That suits Intel's processors, but on AMD's oneDNN is twice as quick.
 _ONEDNN = torch.backends.mkldnn.is_available() and "Intel" not in torch.cpu.get_capabilities().get(
@@ -21,18 +18,6 @@ _ONEDNN = torch.backends.mkldnn.is_available() and "Intel" not in torch.cpu.get_
 _WORTH_A_CALL = 2**22  # multiplications
 # Without AVX-512, MKL is the quicker again once the rows are many.
 _MOST_ROWS = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 256
-
-
-def flop_counter() -> "FlopCounterMode":
-    """One that knows oneDNN's product."""
-    from torch.utils.flop_counter import FlopCounterMode
-
-    def flops(input: Sequence[int], weight: Sequence[int], *_: Any, **__: Any) -> int:
-        return 2 * math.prod(input) * weight[0]
-
-    return FlopCounterMode(
-        display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: flops} if _ONEDNN else {}
-    )
 
 
 def round_rows(rows: int) -> int:

@@ -11,15 +11,14 @@ from typing import Any
 import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from captionplan.data.batching import EVALUATION_BATCH, Batches, Deal
 from captionplan.data.datamodule import epoch_order
 from captionplan.data.dataset import Dataset
 from captionplan.models.method import Method
 from captionplan.models.stages.stage import Task
+from captionplan.runtime.counting import Work
 from captionplan.runtime.hardware import CPU, Precision, Ranks, gpu_count
-from captionplan.runtime.linear import flop_counter
 from captionplan.training.start import check_backbone, choose_stages
 
 SECONDS_TO_TIME, MOST_STEPS = 2.0, 20
@@ -57,6 +56,7 @@ def estimate(
     # An untrained model never ends a caption, so its searches are cut where a trained one's would end.
     words = min(recipe.data.max_words, round(dataset.tokens.lengths.mean()) + 3)
     seconds, precision = (partial(_timed, device), recipe.precision) if timed else (_counted, COUNTED_IN)
+    validated = dataset.split("val")[: EVALUATION_BATCH if timed else 2]  # more launch no more operations
     for name in choose_stages(method, network, through):
         settings, began = recipe.section(name), time.monotonic()
         own = dataset.thinned(settings.fraction, recipe.seed)
@@ -78,9 +78,7 @@ def estimate(
 
         @torch.no_grad()
         def validate(stage: Any = stage, batches: Batches = batches) -> None:
-            stage.eval().validation_step(
-                move_data_to_device(batches[dataset.split("val")[:EVALUATION_BATCH]], device)
-            )
+            stage.eval().validation_step(move_data_to_device(batches[validated], device))
 
         stage.on_train_epoch_start()
         activations = _saved_bytes(step, list(network.parameters())) / settings.micro_batches
@@ -117,15 +115,7 @@ def _timed(device: torch.device, work: Callable[[], None]) -> float:
     return median(times[len(times) // 2 :])  # the first ones wait for fresh memory
 
 
-class _Operations(TorchDispatchMode):
-    count = 0
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.count += not func.is_view
-        return func(*args, **(kwargs or {}))
-
-
 def _counted(work: Callable[[], None]) -> float:
-    with flop_counter() as flops, _Operations() as operations:
+    with Work() as done:
         work()
-    return max(SECONDS_A_STEP + operations.count * SECONDS_AN_OPERATION, flops.get_total_flops() / FLOPS)
+    return max(SECONDS_A_STEP + done.operations * SECONDS_AN_OPERATION, done.flops / FLOPS)
