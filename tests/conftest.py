@@ -16,7 +16,7 @@ from captionplan.runtime import plugins
 from captionplan.training.train import train
 from captionplan.vision.extract import extract
 from captionplan.vision.siglip2 import WindowSettings
-from tests.samples import paint, quick_compcap, quick_recipe, quick_wordplan
+from tests.samples import paint, quick_compcap, quick_recipe, quick_wordplan, see_in_fp32
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -173,6 +173,7 @@ def tiny_siglip(tiny_siglip_folder, monkeypatch):
     """The name of a real SigLIP that is tiny and untrained. Its cached vectors stay out of the user's."""
     cache = tiny_siglip_folder.parent / "cache"
     monkeypatch.setattr("captionplan.vision.siglip2.user_cache_path", lambda name: cache / name)
+    see_in_fp32(monkeypatch)
     return str(tiny_siglip_folder)
 
 
@@ -190,6 +191,7 @@ def painter_folder(tiny_siglip_folder, tmp_path_factory):
     changes = ["model.width=32", "text.passes=40", "text.lr=0.01", "planner.passes=15", "captioner.passes=15"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("captionplan.vision.siglip2.user_cache_path", lambda name: folder / "cache")
+        see_in_fp32(patch)
         extract(folder / "photos", folder / "features.h5", WindowSettings(str(tiny_siglip_folder)))
         files = [folder / "photos"], folder / "features.h5", {}, folder / "data"
         prepare(*files, min_count=1, parsing=ParsingOptions("none"), text_files=[folder / "text.txt"])

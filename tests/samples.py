@@ -29,7 +29,7 @@ CAPTIONER_STAGES = ("pointer", "captioner", "joint", "scst")
 COMPCAP_STAGES = ("phrases", "connector", "completeness")
 WORDPLAN_STAGES = ("text", "planner", "captioner", "scst")
 INVENTORY = Inventory([(4, 5), (4, 6), (7,)], [(), (9,), (10,), (11,), (11, 9)], 0)
-SMALL = ["model.width=16", "logging.wandb=disabled", "precision=fp32"]  # the same on every CPU
+SMALL = ["model.width=16", "logging.wandb=disabled"]
 QUICK = [*SMALL, *(f"{stage}.epochs=1" for stage in CAPTIONER_STAGES)]
 
 
@@ -107,6 +107,11 @@ def picture(seed=0, size=(48, 32)):
     """Blocks of colour, which survive JPEG."""
     blocks = np.random.default_rng(seed).integers(0, 256, (2, 3, 3), dtype=np.uint8)
     return Image.fromarray(blocks).resize(size, Image.Resampling.NEAREST)
+
+
+def see_in_fp32(patch):
+    """SigLIP takes bf16 where the CPU has it, and a tiny model's captions would follow the rounding."""
+    patch.setattr("captionplan.vision.siglip2.resolved", lambda *_: "fp32")
 
 
 def paint(folder, captions, each):

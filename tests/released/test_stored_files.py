@@ -13,6 +13,7 @@ import torch
 import captionplan
 from captionplan.pages.live.album import Album
 from tests.released.compare import TINY, changes, read_json
+from tests.samples import see_in_fp32
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,8 @@ def test_a_dataset_trains_and_evaluates(copy, data, succeed):
 
 
 @second_release
-def test_a_fine_tuned_run_names_its_shapes_and_can_be_tuned_again(copy, succeed):
+def test_a_fine_tuned_run_names_its_shapes_and_can_be_tuned_again(copy, succeed, monkeypatch):
+    see_in_fp32(monkeypatch)
     options = ["--run", "finetuned", "--set", "precision=fp32", "--plain", "--json"]
     now = json.loads(succeed("caption", "photos", *options))
     then = read_json("finetuned.captions.json")
