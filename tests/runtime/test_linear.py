@@ -44,8 +44,10 @@ def test_outputs_and_gradients_are_pytorchs(shape, bf16):
 
 @pytest.fixture
 def onednn(monkeypatch):
-    """On any CPU whose torch has it."""
-    monkeypatch.setattr("captionplan.runtime.linear._ONEDNN", torch.backends.mkldnn.is_available())
+    """On any CPU."""
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr("captionplan.runtime.linear._ONEDNN", True)
 
 
 LAID_OUT = {
@@ -72,16 +74,19 @@ def test_a_large_product_and_two_orders_of_its_gradients_are_pytorchs(layout, bi
     torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
 
 
+def test_batches_of_nearly_one_size_give_onednn_the_same_shapes(onednn):
+    layer, counted = Linear(256, 256), set()
+    for rows in range(241, 249):
+        with Work() as work:
+            layer(torch.randn(rows, 256, requires_grad=True)).sum().backward()
+        counted.add(work.flops)
+    assert counted == {3 * 2 * 248 * 256**2}
+
+
 def test_a_weight_and_a_bias_may_have_gaps(onednn):
     x, weight, bias = torch.randn(200, 192), torch.randn(250, 384)[:, ::2], torch.randn(500)[::2]
     with torch.no_grad():
         torch.testing.assert_close(product(x, weight, bias), x @ weight.T + bias, atol=1e-3, rtol=1e-4)
-
-
-def test_all_of_a_products_arithmetic_can_be_counted(onednn):
-    with Work() as counter:
-        Linear(256, 256)(torch.randn(256, 256, requires_grad=True)).sum().backward()
-    assert counter.flops == 3 * 2 * 256**3
 
 
 @pytest.mark.parametrize("rows", [5, 8])

@@ -21,9 +21,14 @@ _MOST_ROWS = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" els
 
 
 def round_rows(rows: int) -> int:
-    """A few more. oneDNN compiles a bf16 product for each new shape, which takes longer than running it."""
+    """A few more. oneDNN compiles a product for each new shape, and keeps it: a gigabyte in a short run."""
     step = 1 << max(3, rows.bit_length() - 5)
     return -(-rows // step) * step
+
+
+def _rounded(rows: Tensor) -> Tensor:
+    spare = round_rows(len(rows)) - len(rows)
+    return F.pad(rows, (0, 0, 0, spare)) if spare else rows
 
 
 def _spare_rows(x: Tensor) -> int:
@@ -65,14 +70,14 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None, known: list[Tensor]) -> Tensor:
         ctx.save_for_backward(input, weight)
-        return known.pop() if known else product(input, weight, bias)
+        # Detached, since autograd forbids changing in place a view that is made here.
+        return known.pop() if known else product(_rounded(input), weight, bias)[: len(input)].detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         input, weight = (saved.to(gradient.dtype) for saved in ctx.saved_tensors)
         rows, wanted = len(input), ctx.needs_input_grad
-        if gradient.dtype == torch.bfloat16:
-            input, gradient = (F.pad(part, (0, 0, 0, round_rows(rows) - rows)) for part in (input, gradient))
+        input, gradient = _rounded(input), _rounded(gradient)
         return (
             product(gradient, weight.T, None)[:rows] if wanted[0] else None,
             product(gradient.T, input.T, None) if wanted[1] else None,
