@@ -21,7 +21,10 @@ _MOST_ROWS = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" els
 
 
 def round_rows(rows: int) -> int:
-    """A few more. oneDNN compiles a product for each new shape, and keeps it: a gigabyte in a short run."""
+    """A few more, since oneDNN compiles a product for each new shape.
+
+    In bf16 that takes longer than running it, and in fp32 a short run would keep a gigabyte of them.
+    """
     step = 1 << max(3, rows.bit_length() - 5)
     return -(-rows // step) * step
 
@@ -40,7 +43,7 @@ def _spare_rows(x: Tensor) -> int:
 def product(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """As `F.linear`."""
     if spare := _spare_rows(input):
-        rows = F.pad(input.flatten(0, -2).bfloat16(), (0, 0, 0, spare))
+        rows = _rounded(input.flatten(0, -2).bfloat16())
         return F.linear(rows, weight, bias)[:-spare].unflatten(0, input.shape[:-1])
     if not _suits_onednn(input, weight):
         return F.linear(input, weight, bias)
@@ -112,6 +115,12 @@ def adopt(model: nn.Module) -> None:
 # Shapes: R rows, C captions a row, T steps, D a layer's outputs.
 
 
+def _tokens_by_step(real: Tensor) -> list[tuple[Tensor, ...]]:
+    """For each step, its tokens' rows, their captions in those rows, and their places once packed."""
+    places = real.flatten().cumsum(0).view(real.shape) - 1
+    return [(*own.nonzero().T, places[..., t][own]) for t, own in enumerate(real.unbind(2))]
+
+
 class Replay:
     """For a decoder whose layers read [R, C, ...] at each step, and packed tokens under teacher forcing."""
 
@@ -132,8 +141,7 @@ class Replay:
     def replaying(self, real: Tensor) -> Iterator[None]:
         """`real` [R, C, T] marks the tokens that are packed. A layer used twice in a step is left alone."""
         layers = [layer for layer in self.layers if len(self.outputs[layer]) == real.shape[2]]
-        places = real.flatten().cumsum(0).view(real.shape) - 1
-        steps = [(*own.nonzero().T, places[..., t][own]) for t, own in enumerate(real.unbind(2))]
+        steps = _tokens_by_step(real) if layers else []
         for layer in layers:
             layer.forward = partial(self._known, layer, steps)  # type: ignore[method-assign]
         try:
@@ -143,7 +151,6 @@ class Replay:
                 del layer.forward
 
     def _known(self, layer: Linear, steps: list[tuple[Tensor, ...]], input: Tensor) -> Tensor:
-        """Each of `steps` has its tokens' rows, their captions in those rows, and their places in `input`."""
         outputs = self.outputs.pop(layer)
         known = outputs[0].new_empty(len(input), layer.out_features)
         for output, (rows, captions, places) in zip(outputs, steps, strict=True):
