@@ -160,7 +160,7 @@ def test_splits_come_from_karpathy_a_column_or_hugging_faces_folders(tmp_path):
         ('{"file_name": "a.jpg", "text": "A dog"}\n{"file_name": "b.jpg"}', "line 2 has 'file_name'"),
         ({"annotations": [{"image_id": 1, "bbox": []}]}, "annotation 1 has no `caption`"),
         ([{"image_id": 1, "caption": 5}], "entry 1: the caption of 1 is not text"),
-        pytest.param("[" * 1025 + "]" * 1025, "depth", id="deep"),
+        pytest.param("[" * 1025 + "]" * 1025, "depth limit|recursion depth exceeded", id="deep"),
         pytest.param([{"image_id": 1, "caption": "a " * 6000}], "over 10,000 characters", id="long"),
     ],
 )

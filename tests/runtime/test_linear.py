@@ -72,6 +72,8 @@ def test_a_large_product_and_two_orders_of_its_gradients_are_pytorchs(layout, bi
         with torch.no_grad():
             found.append([layer(x), output, *first, *second])
     torch.testing.assert_close(*found, atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(found[0][:2], found[1][:2], atol=1e-4, rtol=1e-4)
+    assert [output.requires_grad for output in found[0][:2]] == [False, True]
 
 
 def test_batches_of_nearly_one_size_give_onednn_the_same_shapes(onednn):
